@@ -1,0 +1,77 @@
+"""What a compiler has to provide."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+BUILT_IN = {
+    "onnxruntime": "graphfuzz_backends.onnxruntime:OnnxRuntime",
+    "tvm": "graphfuzz_backends.tvm:Tvm",
+    "torch": "graphfuzz_backends.torch:TorchCompile",
+}
+
+
+class Release(NamedTuple):
+    version: str
+    levels: Sequence[str]
+    max_opset: int
+
+
+class Backend:
+    """A compiler, as three stages: `load`, `build` and `execute`.
+
+    The stages are static and import what they use, because their source becomes a finding's
+    `repro.py`: a worker runs just what the bug report shows.
+    """
+
+    name: ClassVar[str]
+    module: ClassVar[str]  # installed, if this can be imported
+    install_hint: ClassVar[str] = ""
+    language: ClassVar[str] = "onnx"  # of the programs that it takes: "onnx" or "torch"
+    levels: ClassVar[tuple[str, ...]]  # from the least optimized to the most
+    rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
+    timeout: ClassVar[float] = 60.0  # seconds, for a generated case
+
+    # Patterns for messages in which the compiler declines a program in so many words.
+    declines: ClassVar[tuple[str, ...]] = ()
+    # Patterns whose group is the node or operator that a failure is about. The log is searched too.
+    places: ClassVar[tuple[str, ...]] = ()
+
+    def start(self) -> Release:
+        """Import and set up the compiler, once in each worker."""
+        raise NotImplementedError
+
+    @staticmethod
+    def load(program: bytes) -> Any:
+        return program
+
+    @staticmethod
+    def build(model: Any, level: str, disabled: Sequence[str]) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
+        raise NotImplementedError
+
+    def tidy(self) -> None:
+        """Drop what a case has left behind."""
+
+
+def find_backend(source: str) -> Backend:
+    """From `module:Class` or `path/to/file.py:Class`."""
+    place, _, name = source.rpartition(":")
+    return getattr(import_place(place), name)()
+
+
+def import_place(place: str) -> Any:
+    if not place.endswith(".py"):
+        return importlib.import_module(place)
+    spec = importlib.util.spec_from_file_location(f"graphfuzz_plugin_{Path(place).stem}", place)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,87 @@
+"""Apache TVM: the Relax pipelines, with LLVM as the code generator."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from graphfuzz_backends.backend import Backend, Release
+
+
+class Tvm(Backend):
+    name = module = "tvm"
+    install_hint = "install graphfuzz with its `tvm` extra"
+    levels = ("unfused", "fused", "fused-O3", "extra")
+    rare_levels = ("fused-O3",)
+    timeout = 120.0
+
+    declines = (
+        r"^(OpNotImplemented|NotImplementedError|OpAttributeUnImplemented)\b",
+    )
+    places = (r"not supported for frontend ONNX: (\w+)", r"Error converting operator (\w+)")
+
+    def start(self) -> Release:
+        os.environ["TVM_NUM_THREADS"] = "1"
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # TVM would spend seconds on it
+        import onnx
+        import tvm
+        import tvm.relax.frontend.onnx
+
+        return Release(tvm.__version__, self.levels, onnx.defs.onnx_opset_version())
+
+    @staticmethod
+    def load(program: bytes) -> Any:
+        import onnx
+        from tvm.relax.frontend.onnx import from_onnx
+
+        return from_onnx(onnx.load_from_string(program))
+
+    @staticmethod
+    def build(model: Any, level: str, disabled: Sequence[str]) -> Any:
+        import tvm
+        from tvm import relax
+
+        @tvm.instrument.pass_instrument
+        class Skip:
+            def should_run(self, module: Any, info: Any) -> bool:
+                return info.name not in disabled
+
+        passes = ["DecomposeOpsForInference"]  # batch_norm cannot be built without it
+        if level == "extra":
+            passes += [
+                "CanonicalizeBindings",
+                "EliminateCommonSubexpr",
+                "FoldConstant",
+                "CombineParallelMatmul",
+                "AdjustMatmulOrder",
+                "ExpandMatmulOfSum",
+                "ReorderPermuteDimsAfterConcat",
+                "ReorderTakeAfterMatmul",
+                "RemoveRedundantReshape",
+                "FuseTransposeMatmul",
+                "DeadCodeElimination",
+            ]
+        target = tvm.target.Target({"kind": "llvm", "opt-level": 3 if level.endswith("O3") else 0})
+        pipeline = "default" if level == "unfused" else relax.get_default_pipeline(target)
+        instruments = [Skip()] if disabled else []
+        with target, tvm.transform.PassContext(config={"tirx.disable_assert": True}, instruments=instruments):
+            for name in passes:
+                model = getattr(relax.transform, name)()(model)
+            return relax.VirtualMachine(tvm.compile(model, target, relax_pipeline=pipeline), tvm.cpu())
+
+    @staticmethod
+    def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
+        import numpy as np
+        import tvm
+
+        def to_numpy(value: Any) -> Any:
+            if hasattr(value, "numpy"):
+                return value.numpy()
+            if isinstance(value, tvm.runtime.ShapeTuple):  # what the importer makes of ONNX's Shape
+                return np.array(list(value), np.int64)
+            return np.array(value) if isinstance(value, (int, float)) else None
+
+        result = compiled["main"](*map(tvm.runtime.tensor, inputs.values()))
+        return [to_numpy(value) for value in (result if isinstance(result, tvm.ir.Array) else [result])]

@@ -1,0 +1,1 @@
+"""Finds bugs in deep-learning compilers."""

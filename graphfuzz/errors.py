@@ -1,0 +1,9 @@
+"""Errors that reach the user as a message, not as a traceback."""
+
+
+class InputError(Exception):
+    """Bad usage or a bad file. The message names the cause."""
+
+
+class SetupError(Exception):
+    """graphfuzz cannot do its work on this machine, as when a compiler will not start."""

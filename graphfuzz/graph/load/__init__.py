@@ -1,0 +1,1 @@
+"""Reading models and inputs as users save them."""

@@ -1,0 +1,128 @@
+"""Reading input files, and fitting what they hold to a model's inputs."""
+
+import io
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from graphfuzz.errors import InputError
+from graphfuzz.graph.load.model import read_bytes
+
+
+def data_sets(model: Path) -> list[Path]:
+    return _numbered([folder for folder in model.parent.glob("test_data_set_*") if folder.is_dir()])
+
+
+def read_data_set(folder: Path, role: str, names: Sequence[str]) -> dict[str, Any]:
+    """A tensor goes by its name if the model knows it, else by the number of its file."""
+    arrays = {}
+    for path in _numbered(list(folder.glob(f"{role}_*.pb"))):
+        name, array = _read_tensor(path)
+        if name not in names and _number(path) >= len(names):
+            raise InputError(f"{path}: the model has only {len(names)} {role}s, and none is named {name!r}")
+        arrays[name if name in names else names[_number(path)]] = array
+    return arrays
+
+
+def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:
+    """From `--inputs`. An array without a name goes by its file's name, or else by position."""
+    arrays: dict[str, Any] = {}
+    for path in paths:
+        if path.is_dir():
+            arrays |= read_data_set(path, "input", names)
+            continue
+        for name, array in _read_file(path):
+            if not name and path.stem not in names and len(arrays) >= len(names):
+                raise InputError(f"{path}: more arrays than the model has inputs ({_listed(names)})")
+            name = name or (path.stem if path.stem in names else next(n for n in names if n not in arrays))
+            arrays[name] = array
+    return arrays
+
+
+def _read_file(path: Path) -> list[tuple[str, Any]]:
+    if path.suffix == ".pb":
+        return [_read_tensor(path)]
+    data = read_bytes(path)
+    if path.suffix not in (".npy", ".npz"):
+        raise InputError(f"{path}: inputs must be in a .npz, .npy or .pb file")
+    try:
+        loaded = np.load(io.BytesIO(data), allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return [("", loaded)]
+        return [("" if re.fullmatch(r"arr_\d+", name) else name, loaded[name]) for name in loaded.files]
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        reason = "it is not a NumPy file, or holds pickled objects" if "pickle" in str(error) else error
+        raise InputError(f"{path}: cannot be read: {reason}") from None
+
+
+def _read_tensor(path: Path) -> tuple[str, Any]:
+    try:
+        proto = onnx.load_tensor_from_string(read_bytes(path))
+        return proto.name, onnx.numpy_helper.to_array(proto, str(path.parent))
+    except (DecodeError, ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path}: not an ONNX tensor, or a truncated one: {error}") from None
+
+
+def fit_inputs(arrays: dict[str, Any], graph: ir.Graph) -> dict[str, Any]:
+    """In the graph's order and dtypes. An input that has an initializer may be left out."""
+    names = [value.name or "" for value in graph.inputs if not value.is_initializer()]
+    if strangers := arrays.keys() - {value.name for value in graph.inputs}:
+        raise InputError(f"the model has no input {min(strangers)!r}; its inputs are {_listed(names)}")
+    if missing := [name for name in names if name not in arrays]:
+        raise InputError(f"no value is given for the input {_listed(missing)}")
+    dims: dict[str, int] = {}
+    fitted = {}
+    for value in graph.inputs:
+        if value.name in arrays:
+            check_shape(value, arrays[value.name].shape, dims)
+            fitted[value.name] = _convert(value, arrays[value.name])
+    return fitted
+
+
+def check_shape(value: ir.Value, shape: Sequence[int], dims: dict[str, int]) -> None:
+    """`dims` collects the sizes of named dims, which must agree across inputs."""
+    if value.shape is None:
+        return
+    wanted = [
+        (dim if dim >= 0 else size) if isinstance(dim, int) else dims.setdefault(dim.value, size) if dim.value else size
+        for dim, size in zip(value.shape, shape)
+    ]
+    if len(shape) != len(value.shape) or wanted != list(shape):
+        bound = "".join(f", where {name} is {size}" for name, size in dims.items() if name in str(value.shape))
+        raise InputError(f"the input {value.name!r} has shape {list(shape)}, but the model takes {value.shape}{bound}")
+
+
+def _convert(value: ir.Value, array: Any) -> Any:
+    assert value.dtype is not None
+    dtype = value.dtype.numpy()
+    if array.dtype == dtype:
+        return array
+    if (dtype.kind == "O") == (array.dtype.kind in "OUS") and array.dtype.kind != "c":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        if value.dtype.is_floating_point():
+            if np.array_equal(np.isfinite(converted), np.isfinite(array)):
+                return converted
+        elif np.array_equal(converted, array):
+            return converted
+    raise InputError(f"the input {value.name!r} holds {array.dtype} values that do not fit the model's {dtype}")
+
+
+def _number(path: Path) -> int:
+    digits = re.search(r"\d+$", path.stem)
+    return int(digits[0]) if digits else 0
+
+
+def _numbered(paths: list[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: (_number(path), path.name))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"

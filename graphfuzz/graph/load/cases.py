@@ -1,0 +1,168 @@
+"""From a model file to cases: one for each set of inputs, stored, given or searched for."""
+
+import re
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from graphfuzz.errors import InputError
+from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.load.arrays import check_shape, data_sets, fit_inputs, read_data_set, read_inputs
+from graphfuzz.graph.load.model import read_model
+from graphfuzz.graph.reference.borrowed import Runner
+from graphfuzz.graph.reference.plan import Plan
+from graphfuzz.graph.reference.run import MAX_ELEMENTS, Run, TooLarge
+from graphfuzz.graph.reference.search import search
+from graphfuzz.graph.values import ordinary_values
+from graphfuzz.sandbox.outcome import Program
+from graphfuzz.sandbox.worker import Worker
+from graphfuzz_operators import TensorType
+from graphfuzz_operators.dtypes import ALL
+
+_FREE_DIMS = (2, 1)  # tried in turn for a symbolic dim that nothing sets
+
+
+@dataclass(frozen=True)
+class Loading:
+    inputs: Sequence[Path] = ()
+    shapes: Sequence[str] = ()  # "DIM=SIZE" or "INPUT=SIZE,SIZE,..."
+    seed: int = 0
+    max_elements: int = MAX_ELEMENTS
+    fallbacks: Sequence[Runner] = ()
+
+
+def load_cases(path: Path, loading: Loading) -> dict[str, GraphCase]:
+    """By where their inputs came from."""
+    proto = read_model(path, loading.max_elements)
+    try:
+        return _cases(path, proto, loading)
+    except InputError as error:
+        raise InputError(error if str(path.parent) + "/" in str(error) else f"{path}: {error}") from None
+
+
+def _cases(path: Path, proto: onnx.ModelProto, loading: Loading) -> dict[str, GraphCase]:
+    graph = ir.from_proto(proto).graph
+    needed = [value for value in graph.inputs if not value.is_initializer()]
+    if odd := [value for value in needed if not isinstance(value.type, ir.TensorType)]:
+        raise InputError(f"the input {odd[0].name!r} is not a tensor; sequences and maps are not supported")
+    names = [value.name or "" for value in (*needed, *(v for v in graph.inputs if v.is_initializer()))]
+    if loading.inputs and loading.shapes:
+        raise InputError("--shape has no use beside --inputs, whose arrays have their own shapes")
+    if loading.inputs:
+        given = fit_inputs(read_inputs(loading.inputs, names), graph)
+        return {", ".join(map(str, loading.inputs)): make_case(proto, given, loading)}
+    cases = {}
+    for folder in [] if loading.shapes else data_sets(path):
+        tensors = [value.name or "" for value in graph.outputs if isinstance(value.type, ir.TensorType)]
+        stored = read_data_set(folder, "output", tensors) if len(tensors) == len(graph.outputs) else {}
+        inputs = fit_inputs(read_data_set(folder, "input", names), graph)
+        cases[folder.name] = make_case(proto, inputs, loading, [stored.get(n) for n in tensors] if stored else ())
+    return cases or {f"searched, seed {loading.seed}": _searched_case(proto, needed, loading)}
+
+
+def make_case(
+    proto: onnx.ModelProto,
+    inputs: dict[str, Any],
+    loading: Loading,
+    stored_outputs: Sequence[Any] = (),
+    random: np.random.Generator | None = None,
+) -> GraphCase:
+    """With `random`, the inputs are only where the search starts."""
+    for name, array in inputs.items():
+        if array.size > loading.max_elements:
+            raise TooLarge(f"the input {name!r}", array.shape, loading.max_elements)
+    proto, inputs = _with_overrides(proto, inputs)
+    model = ir.from_proto(proto)
+    if model.functions:
+        model = InlinePass()(model).model
+    plan = Plan(model)
+    run = Run(plan, plan.leaves(inputs), loading.fallbacks, loading.max_elements)
+    if random is None:
+        run.complete()
+    else:
+        fed = [value for value in model.graph.inputs if value.name in inputs]
+        search(run, [value for value in fed if run.cells[value].dtype], random)
+        inputs = {value.name or "": run.cells[value].to_numpy() for value in fed}
+    return GraphCase(model, inputs, run=run, stored_outputs=stored_outputs, onnx_bytes=proto.SerializeToString())
+
+
+def _with_overrides(proto: onnx.ModelProto, inputs: dict[str, Any]) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """A value given for an initializer replaces it, since not every compiler lets one be fed."""
+    if all(tensor.name not in inputs for tensor in proto.graph.initializer):
+        return proto, inputs
+    proto, inputs = deepcopy(proto), dict(inputs)
+    for tensor in proto.graph.initializer:
+        if tensor.name in inputs:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(inputs.pop(tensor.name), tensor.name))
+    return proto, inputs
+
+
+def _searched_case(proto: onnx.ModelProto, needed: list[ir.Value], loading: Loading) -> GraphCase:
+    attempts = list(dict.fromkeys(_input_shapes(needed, loading.shapes, free) for free in _FREE_DIMS))
+    errors = []
+    for shapes in attempts:
+        random = np.random.default_rng(loading.seed)
+        inputs = {value.name or "": _draw(random, value, shape, loading) for value, shape in zip(needed, shapes)}
+        try:
+            return make_case(proto, inputs, loading, random=random)
+        except TooLarge:
+            raise
+        except InputError as error:
+            errors.append(error)
+    raise InputError(f"{errors[0]}. The inputs were made up: set their sizes with --shape, or give --inputs")
+
+
+def _draw(random: np.random.Generator, value: ir.Value, shape: tuple[int, ...], loading: Loading) -> Any:
+    if prod(shape) > loading.max_elements:
+        raise TooLarge(f"the input {value.name!r}", shape, loading.max_elements)
+    if value.dtype not in ALL:
+        raise InputError(f"cannot make up {value.dtype} values for the input {value.name!r}; give --inputs")
+    return ordinary_values(random, TensorType(value.dtype, shape))
+
+
+def _input_shapes(inputs: list[ir.Value], settings: Sequence[str], free: int) -> tuple[tuple[int, ...], ...]:
+    by_name = {value.name: value for value in inputs}
+    symbols = {dim.value for v in inputs for dim in v.shape or () if not isinstance(dim, int) and dim.value}
+    whole: dict[str | None, tuple[int, ...]] = {}
+    dims: dict[str, int] = {}
+    for setting in settings:
+        parsed = re.fullmatch(r"(.+)[=:]\s*\[?(\d+(?:\s*[,x]\s*\d+)*)\]?", setting)
+        if not parsed:
+            raise InputError(f"--shape {setting!r}: write DIM=SIZE or INPUT=SIZE,SIZE,...")
+        name, sizes = parsed[1], tuple(map(int, re.findall(r"\d+", parsed[2])))
+        if name in symbols and len(sizes) == 1:
+            dims[name] = sizes[0]
+        elif name in by_name:
+            whole[name] = sizes
+        else:
+            known = ", ".join(map(repr, [*by_name, *sorted(symbols)]))
+            raise InputError(f"--shape {setting!r}: the model has no such input or dim; it has {known}")
+    for given, sizes in whole.items():
+        check_shape(by_name[given], sizes, dims)
+
+    def size(dim: Any) -> int:
+        return (dim if dim >= 0 else free) if isinstance(dim, int) else dims.get(dim.value, free)
+
+    if unranked := [value.name for value in inputs if value.shape is None and value.name not in whole]:
+        raise InputError(f"the input {unranked[0]!r} has no declared shape; give one with --shape")
+    return tuple(whole.get(value.name) or tuple(map(size, value.shape or ())) for value in inputs)
+
+
+def unoptimized(worker: Worker) -> Runner:
+    """Runs single nodes that onnx.reference does not know, such as a vendor's operators."""
+
+    def run(model: onnx.ModelProto, inputs: dict[str, Any]) -> list[Any]:
+        outcome = worker.run(Program(model.SerializeToString(), inputs), worker.backend.levels[0])
+        if outcome.failure:
+            raise RuntimeError(outcome.message)
+        return outcome.outputs
+
+    return run

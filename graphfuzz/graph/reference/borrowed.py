@@ -1,0 +1,114 @@
+"""Nodes without a spec. Their meaning is borrowed, and their rounding is a generous guess."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from graphfuzz.graph.reference.cell import Cell, any_or_none, to_cell, union
+from graphfuzz.graph.reference.plan import Step
+from graphfuzz_operators.dtypes import FLOATS
+
+# Runs a model on named inputs, or raises.
+Runner: TypeAlias = Callable[[onnx.ModelProto, dict[str, Any]], Sequence[Any]]
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_ULPS = 16
+
+
+class NoMeaning(Exception):
+    """Nothing at hand can run the node."""
+
+
+def onnx_reference(model: onnx.ModelProto, inputs: dict[str, Any]) -> Sequence[Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return list(ReferenceEvaluator(model).run(None, inputs))
+
+
+class Borrowed:
+    """One node, run by the first of the runners that can."""
+
+    def __init__(self, step: Step, runners: Sequence[Runner]) -> None:
+        self.step = step
+        self.runners = runners
+
+    def run(self, operands: Sequence[Cell]) -> list[Cell]:
+        inputs = {value.name or "": cell.to_numpy() for value, cell in zip(self.step.reads, operands)}
+        model = self._model(inputs)
+        for index, runner in enumerate(self.runners):
+            try:
+                results = iter(runner(model, inputs))
+                cells = [to_cell(next(results) if value.name else None) for value in self.step.node.outputs]
+            except Exception:  # an unknown operator, or any fault of the runner's
+                continue
+            self.runners = self.runners[index:]
+            return cells
+        raise NoMeaning
+
+    def evaluate(self, operands: Sequence[Cell]) -> list[Cell]:
+        if not all(cell.shape_known for cell in operands):
+            raise NoMeaning
+        results = self.run(operands)
+        subgraphs = [a.value for a in self.step.node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+        nodes = [self.step.node, *(node for graph in subgraphs for node in graph.all_nodes())]
+        if any(node.op_type.startswith(_RANDOM) for node in nodes):
+            return [_without_trust(cell) for cell in results]
+        for change in (torch.zeros_like, lambda x: ~x if x.dtype == torch.bool else x + 1, lambda x: x * -3):
+            if any(cell.unjudged is not None for cell in operands):
+                results = self.mark_changes(results, [_changed(cell, change) for cell in operands])
+        return [cell._replace(exact=self.error(cell) is None) for cell in results]
+
+    def mark_changes(self, results: Sequence[Cell], operands: Sequence[Cell]) -> list[Cell]:
+        """Stop judging the results that differ with these other operands."""
+        marked = []
+        for cell, other in zip(results, self.run(operands)):
+            if cell.dtype is None or cell.data.shape != other.data.shape:
+                raise NoMeaning
+            marked.append(cell._replace(unjudged=any_or_none(union(cell.unjudged, cell.data != other.data))))
+        return marked
+
+    def error(self, result: Cell) -> Tensor | None:
+        """As `Operator.error`. Whole numbers are taken to be exact, as from ConstantOfShape or Range."""
+        if result.dtype not in FLOATS or torch.equal(result.data, result.data.round()):
+            return None
+        magnitude = result.data.abs().nan_to_num(posinf=0)
+        return _ULPS * (magnitude + magnitude.max())
+
+    def _model(self, inputs: dict[str, Any]) -> onnx.ModelProto:
+        node = self.step.node
+        assert node.graph is not None
+        graph = onnx.helper.make_graph(
+            [ir.serde.serialize_node(node)],
+            "node",
+            [_describe(name, array) for name, array in inputs.items()],
+            [onnx.ValueInfoProto(name=value.name) for value in node.outputs if value.name],
+        )
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in node.graph.opset_imports.items()]
+        ir_version = onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True)
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
+
+
+def _describe(name: str, array: Any) -> onnx.ValueInfoProto:
+    if not isinstance(array, np.ndarray):
+        return onnx.ValueInfoProto(name=name)
+    return onnx.helper.make_tensor_value_info(name, ir.DataType.from_numpy(array.dtype), array.shape)
+
+
+def _changed(cell: Cell, change: Callable[[Tensor], Tensor]) -> Cell:
+    if cell.unjudged is None:
+        return cell
+    return cell._replace(data=torch.where(cell.unjudged, change(cell.data).to(cell.data.dtype), cell.data))
+
+
+def _without_trust(cell: Cell) -> Cell:
+    if cell.dtype is None:
+        return cell._replace(shape_known=False)
+    return cell._replace(unjudged=torch.ones_like(cell.data, dtype=torch.bool))

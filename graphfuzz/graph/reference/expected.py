@@ -1,0 +1,93 @@
+"""What the oracle compares a graph's outputs with."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from torch import Tensor
+
+from graphfuzz.graph.reference.cell import Cell
+from graphfuzz.graph.reference.envelope import Envelope
+from graphfuzz.graph.reference.run import Run
+from graphfuzz.oracle.judge import Allowed, wrong_elements
+from graphfuzz_operators.dtypes import EPSILON, FLOATS
+
+_FEW_ULPS = 2
+
+
+class ExpectedOutputs:
+    """`stored` outputs, from a case's folder, overrule the reference where the two disagree."""
+
+    def __init__(self, run: Run, stored: Sequence[Any] = ()) -> None:
+        self.run = run
+        self.stored = stored
+
+    def envelopes(self) -> Iterator[Sequence[Allowed]]:
+        if not self.stored:
+            yield self._tight
+            yield self._rough
+        yield self.widest
+
+    def excuse_for_failing(self) -> str | None:
+        steps = self.run.plan.steps
+        if not self.run.traps and not any(_can_trap(step, self.run) for step in steps):
+            return None
+        trap = next((step for step in steps if step in self._thorough.run.traps), None)
+        return None if trap is None else f"the {trap} may stop on operands for which it is undefined"
+
+    @cached_property
+    def widest(self) -> list[Allowed]:
+        allowed = self._allowed(self._thorough)
+        return [*map(_overrule, allowed, self.stored), *allowed[len(self.stored) :]]
+
+    @cached_property
+    def _tight(self) -> list[Allowed]:
+        cells = [(value, self.run.cells[value]) for value in self.run.plan.graph.outputs]
+        return [_allow(value, cell, None if cell.exact else _few_ulps(cell)) for value, cell in cells]
+
+    @cached_property
+    def _rough(self) -> list[Allowed]:
+        return self._allowed(Envelope(self.run, pairs=1, thorough=False))
+
+    @cached_property
+    def _thorough(self) -> Envelope:
+        return Envelope(self.run, pairs=6, thorough=True)
+
+    def _allowed(self, envelope: Envelope) -> list[Allowed]:
+        outputs = self.run.plan.graph.outputs
+        return [_allow(value, envelope.run.cells[value], envelope.allowed_error(value)) for value in outputs]
+
+
+def _can_trap(step: Any, run: Run) -> bool:
+    call = step.bind(run.cells)[0]
+    return call is not None and step.op.may_trap(call)
+
+
+def _few_ulps(cell: Cell) -> Tensor | None:
+    return _FEW_ULPS * EPSILON[cell.dtype] * cell.data.abs().nan_to_num(posinf=0) if cell.dtype in FLOATS else None
+
+
+def _allow(value: ir.Value, cell: Cell, error: Tensor | None) -> Allowed:
+    array = cell.to_numpy()
+    if not cell.shape_known or not isinstance(array, np.ndarray):
+        return Allowed(value.name or "", None)
+    if array.dtype.kind in "US":
+        array = array.astype(str).astype(object)
+    if error is not None and (floor := _few_ulps(cell)) is not None:
+        error = error.maximum(floor * (error > 0))  # the compiler's result is rounded too
+    unjudged = None if cell.unjudged is None else cell.unjudged.numpy()
+    return Allowed(value.name or "", array, None if error is None else error.numpy(), unjudged)
+
+
+def _overrule(allowed: Allowed, stored: Any) -> Allowed:
+    value = allowed.value
+    if stored is None:
+        return allowed
+    if value is None or value.shape != stored.shape or value.dtype != stored.dtype:
+        # With no envelope to go by, the tolerance of ONNX's own tests.
+        error = 1e-7 + 1e-3 * np.abs(stored.astype(np.float64)) if stored.dtype.kind == "f" else None
+        return Allowed(allowed.name, stored, error, None if error is None else np.isnan(error))
+    return replace(allowed, value=np.where(wrong_elements(allowed, stored), stored, value))

@@ -1,0 +1,93 @@
+"""A graph as a list of steps, each tied to its operator's spec."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from graphfuzz.graph.reference.cell import Cell, to_cell
+from graphfuzz_operators import OPERATORS, Call, Operator, TensorType
+
+_CONSTANT_DTYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
+
+
+class Step:
+    """One node. `op` is None if no spec can take it, whatever its operands turn out to be."""
+
+    def __init__(self, node: ir.Node, opset: int) -> None:
+        self.node = node
+        self.opset = opset
+        self.op: Operator | None = OPERATORS.get(node.op_type) if node.domain == "" else None
+        self.operands: list[ir.Value | None] = list(node.inputs)
+        self.static: dict[str, ir.Value] = {}
+        self.attributes: dict[str, Any] = {}
+        self._bound: tuple[Any, Call | None, list[TensorType]] = (None, None, [])
+        signature = self.op.signature(opset) if self.op else None
+        if self.op is None or signature is None:
+            self.op = None
+            self.reads = [value for value in node.inputs if value is not None] + _captured(node)
+            return
+        self.reads = [value for value in node.inputs if value is not None]
+        self.attributes = signature.defaults | {name: _plain(a.value) for name, a in node.attributes.items()}
+        if self.op.static:
+            named = [(signature.input(i).name, value) for i, value in enumerate(node.inputs)]
+            self.operands = [value for name, value in named if name not in self.op.static]
+            self.static = {name: value for name, value in named if value and name in self.op.static}
+
+    def bind(self, cells: Mapping[ir.Value, Cell]) -> tuple[Call | None, list[TensorType]]:
+        """The call for these operands and its results' types, or None if the spec does not cover it."""
+        if self.op is None or any(cells[value].dtype is None for value in self.reads):
+            return None, []
+        types = [None if value is None else cells[value].type for value in self.operands]
+        static = {name: cells[value].data.tolist() for name, value in self.static.items()}
+        if (types, static) != self._bound[0]:
+            call = Call(self.opset, types, self.attributes | static, len(self.node.outputs))
+            covered = call.operand(self.op.lead).dtype in self.op.dtypes and self.op.covers(call)
+            self._bound = ((types, static), call, self.op.infer(call)) if covered else (None, None, [])
+        return self._bound[1:]
+
+    def __str__(self) -> str:
+        return f"{self.node.op_type} node {self.node.name or self.node.outputs[0].name!r}"
+
+
+class Plan:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.graph = graph = model.graph
+        self.opset = graph.opset_imports.get("", 1)
+        self.constants: dict[ir.Value, Cell] = {}
+        self.steps: list[Step] = []
+        for value in graph.initializers.values():
+            assert value.const_value is not None
+            self.constants[value] = to_cell(value.const_value.numpy())
+        for node in graph:
+            if (array := constant_of(node)) is not None:
+                self.constants[node.outputs[0]] = to_cell(array)
+            else:
+                self.steps.append(Step(node, self.opset))
+
+    def leaves(self, inputs: Mapping[str, Any]) -> dict[ir.Value, Cell]:
+        given = {value: to_cell(inputs[value.name]) for value in self.graph.inputs if value.name in inputs}
+        return self.constants | given
+
+
+def constant_of(node: ir.Node) -> Any:
+    """The array of a Constant node, or None."""
+    if node.op_type != "Constant" or node.domain != "":
+        return None
+    ((name, attribute),) = node.attributes.items()
+    if name == "value":
+        return attribute.value.numpy()
+    return np.array(attribute.value, _CONSTANT_DTYPES[name]) if name in _CONSTANT_DTYPES else None
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _captured(node: ir.Node) -> list[ir.Value]:
+    """The values of the node's own graph that its subgraphs read."""
+    subgraphs = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+    inner = [n for subgraph in subgraphs for n in ir.traversal.RecursiveGraphIterator(subgraph)]
+    return list(dict.fromkeys(v for n in inner for v in n.inputs if v is not None and v.graph is node.graph))

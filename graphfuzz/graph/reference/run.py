@@ -1,0 +1,80 @@
+"""The reference run: each operator computed in float64, then rounded to its declared dtype."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import onnx_ir as ir
+
+from graphfuzz.errors import InputError
+from graphfuzz.graph.reference.borrowed import Borrowed, NoMeaning, Runner, onnx_reference
+from graphfuzz.graph.reference.cell import Cell
+from graphfuzz.graph.reference.evaluate import Evaluated, Violation, evaluate
+from graphfuzz.graph.reference.plan import Plan, Step
+from graphfuzz_operators import Invalid
+
+MAX_ELEMENTS = 2**27
+_UNKNOWN = Cell(None, None, shape_known=False)
+
+
+class TooLarge(InputError):
+    def __init__(self, what: str, shape: Sequence[int], limit: int) -> None:
+        super().__init__(
+            f"{what} has shape {list(shape)}, which is {prod(shape):,} elements; "
+            f"the limit is {limit:,}, and --max-elements raises it"
+        )
+
+
+class Run:
+    """The value of everything in a graph. `fallbacks` run the nodes that onnx.reference cannot."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        leaves: Mapping[ir.Value, Cell],
+        fallbacks: Sequence[Runner] = (),
+        max_elements: int = MAX_ELEMENTS,
+    ) -> None:
+        self.plan = plan
+        self.cells = dict(leaves)
+        self.fallbacks = fallbacks
+        self.max_elements = max_elements
+        self.violations: dict[Step, Violation] = {}
+        self.traps: set[Step] = set()
+        self.borrowed: dict[Step, Borrowed] = {}
+
+    def complete(self) -> "Run":
+        for step in self.plan.steps:
+            self.execute(step)
+        return self
+
+    def execute(self, step: Step, margin: float = 0) -> Violation | None:
+        results, violation, may_trap = self._evaluate(step, margin)
+        self.cells.update(zip(step.node.outputs, results))
+        self.violations.pop(step, None)
+        if violation:
+            self.violations[step] = violation
+        (self.traps.add if may_trap else self.traps.discard)(step)
+        return violation
+
+    def _evaluate(self, step: Step, margin: float) -> Evaluated:
+        cells = self.cells
+        unknown = [_UNKNOWN] * len(step.node.outputs)
+        if any(cells[value].unjudged is not None for value in step.static.values()):
+            return Evaluated(unknown, may_trap=True)
+        try:
+            call, types = step.bind(cells)
+        except Invalid:
+            shapes = ", ".join(str(list(cells[value].data.shape)) for value in step.reads)
+            raise InputError(f"the {step} is not valid for its operands, of shapes {shapes}") from None
+        if step.op is None or call is None:
+            borrowed = self.borrowed.setdefault(step, Borrowed(step, [onnx_reference, *self.fallbacks]))
+            operands = [cells[value] for value in step.reads]
+            doubtful = any(cell.unjudged is not None for cell in operands)
+            try:
+                return Evaluated(borrowed.evaluate(operands), may_trap=doubtful)
+            except NoMeaning:
+                return Evaluated(unknown, may_trap=doubtful)
+        for _, shape in types:
+            if prod(shape) > self.max_elements:
+                raise TooLarge(f"the result of the {step}", shape, self.max_elements)
+        return evaluate(step.op, call, types, [value and cells[value] for value in step.operands], margin)

@@ -1,0 +1,72 @@
+"""A graph as Python source for torch.compile, traced from the operators' own meanings."""
+
+import re
+from copy import copy
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from graphfuzz.graph.reference.plan import Step
+from graphfuzz.graph.reference.run import Run
+from graphfuzz.oracle.check import Untranslatable
+from graphfuzz.sandbox.outcome import Program
+from graphfuzz_operators import Call, TensorType
+from graphfuzz_operators.dtypes import NATIVE, NUMPY
+from graphfuzz_operators.spec import as_list
+
+_LITERAL_ELEMENTS = 16  # smaller constants are written into the source, where the compiler can fold them
+_PRELUDE = "from math import inf, nan\n\nimport torch\n\naten = torch.ops.aten\n"
+
+
+def torch_program(run: Run) -> Program:
+    """No name from the model reaches the source."""
+    plan, cells = run.plan, run.cells
+    bound = {step: step.bind(cells) for step in plan.steps}
+    if unspecified := [step for step, (call, _) in bound.items() if call is None]:
+        raise Untranslatable(f"graphfuzz has no torch form of the {unspecified[0]}")
+    read = [*(value for step in plan.steps for value in step.operands if value), *plan.graph.outputs]
+    leaves = [value for value in dict.fromkeys(read) if value in plan.constants or value.is_graph_input()]
+    if any(cells[value].dtype is None or NUMPY[cells[value].type.dtype].kind == "V" for value in leaves):
+        raise Untranslatable("graphfuzz cannot pass one of the model's element types to torch")
+    literals = [v for v in leaves if v in plan.constants and cells[v].data.numel() <= _LITERAL_ELEMENTS]
+    arguments = [value for value in leaves if value not in literals]
+    constants = {value: torch.from_numpy(cells[value].to_numpy()) for value in literals}
+
+    def model(*x: Tensor) -> list[Tensor]:
+        tensors = constants | dict(zip(arguments, x))
+        for step in plan.steps:
+            tensors.update(zip(step.node.outputs, _trace(step, *bound[step], tensors)))
+        return [tensors[value] for value in plan.graph.outputs]
+
+    arrays = [cells[value].to_numpy() for value in arguments]
+    tracer = make_fx(model, tracing_mode="fake", pre_dispatch=True, _allow_non_fake_inputs=True)
+    try:
+        traced = tracer(*map(torch.from_numpy, arrays))
+    except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
+        raise Untranslatable(f"torch has no such operation: {error}") from error
+    return Program(_source(traced).encode(), {f"x{index}": array for index, array in enumerate(arrays)})
+
+
+def _trace(step: Step, call: Call | None, types: list[TensorType], tensors: dict[ir.Value, Tensor]) -> list[Tensor]:
+    assert step.op is not None and call is not None
+    if all(0 in shape for _, shape in types):
+        return [torch.empty(shape, dtype=NATIVE[dtype]) for dtype, shape in types]
+    call = copy(call)
+    call.native = True
+    results = as_list(step.op.compute(call, *(value and tensors[value] for value in step.operands)))
+    return [y if y.dtype == NATIVE[dtype] else y.to(NATIVE[dtype]) for y, (dtype, _) in zip(results, types)]
+
+
+def _source(traced: torch.fx.GraphModule) -> str:
+    code = traced.code.strip().replace("torch.ops.aten.", "aten.")
+    code = re.sub(r"def forward\(self(, )?", "def model(", code)
+    code = re.sub(r";  \w+( = \w+)* = None$", "", code, flags=re.MULTILINE)
+    code = code.replace("device(type='cpu')", "torch.get_default_device()")
+    return f"{_PRELUDE}\n\n" + re.sub(r"self\.(\w+)", lambda name: _literal(getattr(traced, name[1])), code) + "\n"
+
+
+def _literal(tensor: Tensor) -> str:
+    source = f"torch.tensor({tensor.tolist()}, dtype={tensor.dtype})"
+    return source if tensor.numel() else f"{source}.reshape({list(tensor.shape)})"

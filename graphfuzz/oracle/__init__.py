@@ -1,0 +1,1 @@
+"""From what was expected and what happened, a verdict."""

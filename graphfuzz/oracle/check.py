@@ -1,0 +1,73 @@
+"""Running a case on a compiler and judging what comes back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from graphfuzz.oracle.judge import Expected, judge
+from graphfuzz.oracle.verdict import Mismatch, Verdict
+from graphfuzz.sandbox.outcome import Outcome, Program
+from graphfuzz.sandbox.worker import Worker
+
+
+class Untranslatable(Exception):
+    """The case cannot be written in the language that a backend takes."""
+
+
+class Checkable(Protocol):
+    @property
+    def expected(self) -> Expected: ...
+
+    def program(self, language: str) -> Program: ...
+
+    def second_opinion(self) -> dict[str, Outcome]:
+        """Outputs from implementations that are not under test, by name."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """The verdict on one case at one level of one backend."""
+
+    backend: str
+    version: str
+    level: str
+    verdict: Verdict
+    detail: str
+    mismatch: Mismatch | None
+    outcome: Outcome
+    disputed: bool = False  # every other implementation also disagrees with our reference
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("backend", "version", "level", "verdict", "detail", "disputed")
+        return {key: getattr(self, key) for key in keys}
+
+
+def check(case: Checkable, worker: Worker, level: str, disabled: Sequence[str] = ()) -> Result:
+    where = worker.target.name, worker.release.version, level
+    try:
+        program = case.program(worker.backend.language)
+    except Untranslatable as reason:
+        return Result(*where, Verdict.UNSUPPORTED, str(reason), None, Outcome())
+    outcome = worker.run(program, level, disabled)
+    judgement = judge(case.expected, outcome)
+    return Result(*where, judgement.verdict, judgement.detail, judgement.mismatch, outcome)
+
+
+def check_everywhere(case: Checkable, workers: Sequence[Worker]) -> list[Result]:
+    """At every level of every backend, with a second opinion on wrong results."""
+    return with_second_opinion(case, [check(case, w, level) for w in workers for level in w.levels])
+
+
+def with_second_opinion(case: Checkable, results: Sequence[Result]) -> list[Result]:
+    if all(result.verdict != Verdict.WRONG_RESULT for result in results):
+        return list(results)
+    opinions = [(name, judge(case.expected, outcome).verdict) for name, outcome in case.second_opinion().items()]
+    opinions += [(result.backend, result.verdict) for result in results]
+    against = sorted({name for name, verdict in opinions if verdict == Verdict.WRONG_RESULT})
+    if len(against) < 2 or any(verdict == Verdict.PASS for _, verdict in opinions):
+        return list(results)
+    note = f" [disputed: {' and '.join(against)} all disagree with graphfuzz's reference]"
+    return [
+        replace(r, disputed=True, detail=r.detail + note) if r.verdict == Verdict.WRONG_RESULT else r
+        for r in results
+    ]

@@ -1,0 +1,1 @@
+"""Compilers in worker processes, with limits on time and memory."""

@@ -1,0 +1,50 @@
+"""What goes into a worker, and what comes out."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from graphfuzz_backends import Backend
+from graphfuzz_backends.worker import STAGE_MARK
+
+_NO_MEMORY = re.compile(r"^MemoryError|std::bad_alloc|[Ff]ailed to allocate memory|can't allocate memory")
+
+
+@dataclass(frozen=True)
+class Program:
+    code: bytes
+    inputs: dict[str, Any]
+
+
+class Failure(StrEnum):
+    UNSUPPORTED = "unsupported"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out-of-memory"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: list[Any] = field(default_factory=list)
+    failure: Failure | None = None
+    message: str = ""
+    stage: str = ""  # import, compile or run
+    place: str = ""  # the node or operator that the compiler names
+    log: str = ""
+
+
+def classify(backend: Backend, message: str) -> Failure:
+    """Of an exception. Only a compiler's own words make it `unsupported`."""
+    if any(re.search(pattern, message) for pattern in backend.declines):
+        return Failure.UNSUPPORTED
+    return Failure.OUT_OF_MEMORY if _NO_MEMORY.search(message) else Failure.ERROR
+
+
+def failed(backend: Backend, failure: Failure, message: str, log: str) -> Outcome:
+    stages = re.findall(f"{STAGE_MARK}(\\w+)", log)
+    log = re.sub(f"{STAGE_MARK}\\w+\n|\x1b\\[[0-9;]*m", "", log)
+    places = (re.search(pattern, f"{message}\n{log}") for pattern in backend.places)
+    place = next((match[1] for match in places if match), "")
+    return Outcome([], failure, message, stages[-1] if stages else "", place, log)

@@ -1,0 +1,197 @@
+"""A long-lived process that holds one compiler. A crash or a hang costs one case."""
+
+import errno
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+import graphfuzz_backends
+from graphfuzz.errors import InputError, SetupError
+from graphfuzz.sandbox.outcome import Failure, Outcome, Program, classify, failed
+from graphfuzz.sandbox.target import Target
+from graphfuzz_backends import Release, wire
+
+# Loads that one package by its path: another interpreter must not see the rest of our packages.
+_BOOTSTRAP = """
+import importlib.util, sys
+sys.path[:] = filter(None, sys.path)
+spec = importlib.util.spec_from_file_location("graphfuzz_backends", sys.argv[1])
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[spec.name])
+from graphfuzz_backends.worker import serve
+serve(sys.argv[2], int(sys.argv[3]))
+"""
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_START_SECONDS = 300
+_POLL_SECONDS = 0.05
+_LOG_BYTES = 32_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float | None = None  # for one run; None leaves it to the backend
+    memory: int = 4 * 2**30  # resident bytes
+
+
+class _Stopped(Exception):
+    def __init__(self, failure: Failure, message: str) -> None:
+        self.failure, self.message = failure, message
+
+
+class Worker:
+    """Starts when it is first needed, and again after it dies."""
+
+    def __init__(self, target: Target, limits: Limits | None = None, scratch: Path | None = None) -> None:
+        self.target = target
+        self.backend = target.backend
+        self.limits = limits or Limits()
+        self._scratch = Path(tempfile.mkdtemp(prefix="graphfuzz-", dir=scratch)).resolve()
+        self._log = os.open(self._scratch / "log", os.O_RDWR | os.O_CREAT | os.O_APPEND)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._release: Release | None = None
+        self._deadline = self._next_leak_check = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        os.close(self._log)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    @property
+    def release(self) -> Release:
+        return self._release or self._start()
+
+    @property
+    def levels(self) -> Sequence[str]:
+        """Those to test."""
+        if absent := [level for level in self.target.levels if level not in self.release.levels]:
+            raise InputError(f"{self.target.name} {self.release.version} has no level {absent[0]!r} here")
+        return self.target.levels or self.release.levels
+
+    def run(self, program: Program, level: str, disabled: Sequence[str] = ()) -> Outcome:
+        self._restart_if_stale()
+        request = {"level": level, "disabled": list(disabled), "inputs": list(program.inputs)}
+        os.ftruncate(self._log, 0)
+        try:
+            self._send(wire.encode(request, [program.code, *program.inputs.values()]))
+            reply, outputs = self._receive(self.limits.seconds or self.backend.timeout)
+        except _Stopped as stopped:
+            self.stop()
+            return failed(self.backend, stopped.failure, stopped.message, self._read_log())
+        if "error" not in reply:
+            return Outcome(outputs)
+        if "No space left on device" in reply["error"]:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return failed(self.backend, classify(self.backend, reply["error"]), reply["error"], self._read_log())
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # with any C++ compiler that it started
+            with suppress(BrokenPipeError), process:
+                pass
+
+    def _start(self) -> Release:
+        arguments = [graphfuzz_backends.__file__, self.target.source, str(os.getpid())]
+        self._process = subprocess.Popen(
+            [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            cwd=self._scratch,
+            env={**os.environ, **ONE_THREAD, "TMPDIR": str(self._scratch)},
+            start_new_session=True,
+        )
+        try:
+            reply, _ = self._receive(_START_SECONDS)
+        except _Stopped as stopped:
+            reply = {"error": f"{stopped.message} {self._read_log()[-500:]}"}
+        if "error" in reply:
+            self.stop()
+            raise SetupError(f"{self.target.name} does not start: {reply['error']}")
+        self._release = Release(**reply)
+        return self._release
+
+    def _restart_if_stale(self) -> None:
+        """So that a slow leak, or a death while idle, is not blamed on the next case."""
+        if self._process and self._process.poll() is not None:
+            self.stop()
+        if self._process and time.monotonic() > self._next_leak_check:
+            self._next_leak_check = time.monotonic() + 5
+            if self._resident() > self.limits.memory / 3:
+                self.stop()
+        if not self._process:
+            self._start()
+
+    def _send(self, message: bytes) -> None:
+        assert self._process and self._process.stdin
+        with suppress(BrokenPipeError):  # the reply then says how it died
+            self._process.stdin.write(message)
+            self._process.stdin.flush()
+
+    def _receive(self, seconds: float) -> tuple[dict[str, Any], list[Any]]:
+        self._deadline = time.monotonic() + seconds
+        try:
+            return wire.receive(self._read_exactly)
+        except TimeoutError:
+            raise _Stopped(Failure.TIMEOUT, f"no answer after {seconds:g} s") from None
+
+    def _read_exactly(self, count: int) -> bytes:
+        assert self._process and self._process.stdout
+        pipe, chunks = self._process.stdout.fileno(), []
+        while count:
+            if not select.select([pipe], [], [], _POLL_SECONDS)[0]:
+                self._enforce_limits()
+            elif chunk := os.read(pipe, min(count, 2**20)):
+                chunks.append(chunk)
+                count -= len(chunk)
+            else:
+                raise _death(self._process.wait())
+        return b"".join(chunks)
+
+    def _enforce_limits(self) -> None:
+        # Resident memory, since compilers and CUDA reserve far more address space than they use.
+        if self._resident() > self.limits.memory:
+            raise _Stopped(Failure.OUT_OF_MEMORY, f"used more than {self.limits.memory >> 20} MiB")
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
+        if os.fstat(self._log).st_size > 1000 * _LOG_BYTES:  # a loop that prints
+            kept = self._read_log()
+            os.ftruncate(self._log, 0)
+            os.write(self._log, kept.encode())
+
+    def _resident(self) -> int:
+        assert self._process
+        try:
+            return psutil.Process(self._process.pid).memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def _read_log(self) -> str:
+        size, half = os.fstat(self._log).st_size, _LOG_BYTES // 2
+        if size <= _LOG_BYTES:
+            return os.pread(self._log, size, 0).decode(errors="replace")
+        ends = os.pread(self._log, half, 0), os.pread(self._log, half, size - half)
+        return b"\n[...]\n".join(ends).decode(errors="replace")
+
+
+def _death(status: int) -> _Stopped:
+    if status == -signal.SIGKILL:
+        return _Stopped(Failure.OUT_OF_MEMORY, "killed by SIGKILL, as the kernel does when memory runs out")
+    how = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+    return _Stopped(Failure.CRASH, how)

@@ -1,0 +1,159 @@
+"""Activation functions."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from graphfuzz_operators.call import Call
+from graphfuzz_operators.domains import NON_NEGATIVE, POSITIVE, UNIT, Interval
+from graphfuzz_operators.draw import Draw
+from graphfuzz_operators.dtypes import FLOAT, FLOATS, INTEGERS
+from graphfuzz_operators.elementwise import Elementwise, straight, unary
+from graphfuzz_operators.rounding import absolute, gated, relative
+from graphfuzz_operators.spec import register
+from graphfuzz_operators.terms import Shape
+
+_SCALES = (0.1, 0.5, 1.0, 2.0)
+_LIKE_RELU: dict[str, Any] = {"slope": straight, "image": NON_NEGATIVE}
+
+unary("Relu", torch.relu, takes_infinity=True, weight=2.0, **_LIKE_RELU)
+unary(
+    "LeakyRelu",
+    lambda x, alpha: F.leaky_relu(x, alpha),
+    attributes={"alpha": (*_SCALES, 0.0, -0.5)},
+    rounding=lambda y, x, alpha: 2 * y.abs() * (x < 0),
+    **_LIKE_RELU,
+)
+unary(
+    "ThresholdedRelu",
+    lambda x, alpha: F.threshold(x, alpha, 0.0),
+    attributes={"alpha": (0.0, 0.5, 1.0, 2.0, -1.0)},
+    jumps=lambda x, alpha: (x - alpha).abs(),
+    slope=straight,
+)
+unary(
+    "Shrink",
+    lambda x, bias, lambd: torch.where(x < -lambd, x + bias, torch.where(x > lambd, x - bias, 0)),
+    attributes={"bias": (0.0, 0.5, 1.5), "lambd": (0.0, 0.5, 1.5)},
+    rounding=lambda y, x, bias, lambd: (x.abs() + abs(bias)) * (x.abs() > lambd),
+    jumps=lambda x, bias, lambd: (x.abs() - lambd).abs(),
+    slope=straight,
+    dtypes=FLOATS,
+)
+unary(
+    "Elu",
+    lambda x, alpha: F.elu(x, alpha),
+    attributes={"alpha": _SCALES},
+    rounding=absolute(4),
+    **_LIKE_RELU,
+)
+unary(
+    "Celu",
+    lambda x, alpha: F.celu(x, alpha),
+    attributes={"alpha": _SCALES},
+    rounding=absolute(4),
+    **_LIKE_RELU,
+)
+unary(
+    "Selu",
+    lambda x, alpha, gamma: gamma * F.elu(x, alpha),
+    attributes={"alpha": _SCALES, "gamma": _SCALES},
+    rounding=absolute(6),
+    precision=FLOAT,  # the default constants are given to float32's digits
+    **_LIKE_RELU,
+)
+unary("Sigmoid", torch.sigmoid, rounding=absolute(2), slope=straight, image=UNIT, weight=1.0)
+unary(
+    "HardSigmoid",
+    lambda x, alpha, beta: (alpha * x + beta).clamp(0, 1),
+    attributes={"alpha": (*_SCALES, 1 / 6), "beta": (0.0, 0.5, 0.6)},
+    rounding=absolute(2),
+    slope=straight,
+    image=UNIT,
+    precision=FLOAT,
+)
+unary(
+    "Softplus",
+    lambda x: F.softplus(x, threshold=40),
+    rounding=absolute(3),
+    overflows=torch.exp,
+    slope=straight,
+    image=POSITIVE,
+)
+unary("Softsign", F.softsign, rounding=relative(3), image=Interval(-1, 1))
+
+# ONNX defines the next two by function bodies whose constants are float32.
+unary("HardSwish", F.hardswish, rounding=gated(3), precision=FLOAT, **_LIKE_RELU)
+unary(
+    "Gelu",
+    lambda x, approximate: F.gelu(x, approximate=approximate),
+    attributes={"approximate": ("none", "tanh")},
+    rounding=gated(4),
+    overflows=lambda x, approximate: x**3 if approximate == "tanh" else x,
+    precision=FLOAT,
+    **_LIKE_RELU,
+)
+unary("Mish", F.mish, rounding=gated(4), overflows=torch.exp, **_LIKE_RELU)
+unary(
+    "Swish",
+    lambda x, alpha: x * torch.sigmoid(alpha * x),
+    attributes={"alpha": _SCALES},
+    rounding=gated(3),
+    **_LIKE_RELU,
+)
+
+
+@register
+class PRelu(Elementwise):
+    image = NON_NEGATIVE
+
+    def draw(self, d: Draw) -> None:
+        d.operand(d.narrower(d.lead()), weight=True)
+
+    def shape(self, c: Call, x: Shape, slope: Shape) -> Shape:  # type: ignore[override]
+        c.require_broadcasts_to(slope, x)
+        return x
+
+    def compute(self, c: Call, x: Tensor, slope: Tensor) -> Tensor:
+        return torch.where(x < 0, x * slope, x)
+
+    def peak(self, c: Call, x: Tensor, slope: Tensor) -> Tensor | None:
+        return self.compute(c, x, slope) if c.dtype in INTEGERS else None
+
+    def error(self, c: Call, y: Tensor, x: Tensor, slope: Tensor) -> Tensor:
+        return y.abs() * (x < 0)
+
+
+@register
+class Clip(Elementwise):
+    weight = 2.0
+    takes_infinity = True
+
+    def draw(self, d: Draw) -> None:
+        d.lead()
+        for _bound in ("min", "max"):
+            if d.chance(0.75):
+                d.operand((), weight=True)
+            else:
+                d.absent()
+
+    def shape(self, c: Call, *operands: Shape | None) -> Shape:
+        x, *bounds = operands
+        assert x is not None
+        c.require(*(dim == 1 for bound in bounds for dim in bound or ()))
+        return x
+
+    def compute(self, c: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+        # Before opset 11 the bounds are attributes. Where they cross, the upper one wins.
+        low = c.min if low is None else low.reshape(())
+        high = c.max if high is None else high.reshape(())
+        x = x.clone() if low is None else x.clamp(min=low)
+        return x if high is None else x.clamp(max=high)
+
+    def spread(self, c: Call, operands: Any, masks: Any) -> Tensor:
+        return super().spread(c, operands, masks).reshape(masks[0].shape)
+
+    def surrogate(self, c: Call, x: Tensor, *bounds: Any) -> Tensor:
+        return self.compute(c, x, *bounds) + 0.1 * x

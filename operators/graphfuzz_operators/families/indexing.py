@@ -1,0 +1,261 @@
+"""Operators that select, join or surround elements."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from graphfuzz_operators.call import Call
+from graphfuzz_operators.domains import Interval
+from graphfuzz_operators.draw import Draw
+from graphfuzz_operators.movement import Movement
+from graphfuzz_operators.spec import MAX_RANK, register
+from graphfuzz_operators.terms import Shape, Term, ceil_div, floor_div, maximum, minimum, select
+
+_FAR = (2**31 - 1, 2**63 - 1, 100)  # what exporters write for "to the end"
+
+
+def _replace(shape: Shape, axis: int, *dims: Term) -> Shape:
+    return (*shape[:axis], *dims, *shape[axis + 1 :])
+
+
+class _Indexing(Movement):
+    ranks = range(1, MAX_RANK + 1)
+
+
+@register
+class Slice(_Indexing):
+    static = ("starts", "ends", "axes", "steps")
+    weight = 3.0
+
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        axes = d.axes(len(x)) if d.chance(0.8) else None
+        sizes = [x[axis] for axis in axes] if axes else x
+        steps = [d.choice((1, 1, 2, 3, -1, -1, -2)) for _ in sizes] if d.chance(0.6) else None
+        starts, ends = [], []
+        for size, step in zip(sizes, steps or [1] * len(sizes)):
+            low = d.integer(0, size - 1)
+            high = d.integer(low, size - 1)
+            far = d.choice(_FAR)
+            if step > 0:
+                starts.append(d.choice((low, low, low - size, -far)))
+                ends.append(d.choice((high + 1, select(high + 1 < size, high + 1 - size, size), far)))
+            else:
+                starts.append(d.choice((high, high, high - size, far)))
+                ends.append(d.choice((low - 1 - size, select(low > 0, low - 1, -far - 1), -far - 1)))
+        d.set(starts=starts, ends=ends, axes=axes, steps=steps)
+
+    def runs(self, c: Call, x: Shape) -> list[tuple[int, Term, Term, int]]:
+        """For each sliced axis: the first index, how many are taken, and the step."""
+        axes = c.all_from_front(range(len(c.starts)) if c.axes is None else c.axes, len(x))
+        steps = c.steps or [1] * len(axes)
+        c.require(len(c.starts) == len(c.ends) == len(axes) == len(steps), all(steps))
+        result = []
+        for axis, start, end, step in zip(axes, c.starts, c.ends, steps):
+            size = x[axis]
+            start, end = select(start < 0, start + size, start), select(end < 0, end + size, end)
+            if step > 0:
+                start = minimum(maximum(start, 0), size)
+                span = minimum(end, size) - start
+            else:
+                start = minimum(maximum(start, 0), size - 1)
+                span = start - maximum(end, -1)
+            result.append((axis, start, maximum(ceil_div(span, abs(step)), 0), step))
+        return result
+
+    def shape(self, c: Call, x: Shape) -> Shape:
+        counts = {axis: count for axis, _, count, _ in self.runs(c, x)}
+        return tuple(counts.get(axis, dim) for axis, dim in enumerate(x))
+
+    def compute(self, c: Call, x: Tensor) -> Tensor:
+        for axis, start, count, step in self.runs(c, tuple(x.shape)):
+            if step < 0:
+                x, start = x.flip(axis), x.shape[axis] - 1 - start
+            stride = min(abs(step), x.shape[axis] + 1)
+            x = x[(*[slice(None)] * axis, slice(start, start + count * stride, stride))]
+        return x
+
+
+@register
+class Gather(_Indexing):
+    indices = (1,)
+    weight = 2.5
+
+    def draw(self, d: Draw) -> None:
+        d.set(axis=d.maybe(d.axis(len(d.lead())), 0.8))
+        d.operand([d.integer(1, 4) for _ in range(d.choice((0, 1, 1, 2)))], d.dtype_for("indices"), weight=True)
+
+    def shape(self, c: Call, x: Shape, indices: Shape) -> Shape:
+        return _replace(x, c.from_front(c.axis, len(x)), *indices)
+
+    def domain(self, c: Call) -> dict[int, Interval]:
+        size = c.operand(0).shape[c.axis]
+        return {1: Interval(-size, size - 1)}
+
+    def compute(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
+        return x[(*[slice(None)] * (c.axis % x.dim()), indices.reshape(-1).long())].reshape(
+            self.shape(c, tuple(x.shape), tuple(indices.shape))
+        )
+
+
+@register
+class GatherElements(Gather):
+    weight = 1.0
+
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        axis = d.maybe(d.axis(len(x)), 0.8)
+        shape = x if d.chance(0.7) else tuple(d.integer(1, dim) for dim in x)
+        d.operand(_replace(shape, (axis or 0) % len(x), d.dim()), d.dtype_for("indices"), weight=True)
+        d.set(axis=axis)
+
+    def shape(self, c: Call, x: Shape, indices: Shape) -> Shape:
+        axis = c.from_front(c.axis, len(x))
+        c.require(len(indices) == len(x), *(n <= m for i, (n, m) in enumerate(zip(indices, x)) if i != axis))
+        return indices
+
+    def compute(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
+        return x.gather(c.axis, indices.long() % x.shape[c.axis])
+
+
+@register
+class Concat(_Indexing):
+    weight = 3.0
+    image = None
+
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        axis, count = d.axis(len(x)), d.choice((1, 2, 2, 2, 3, 4))
+        for _ in range(count - 1):
+            d.operand(x if d.chance(0.4) else _replace(x, axis % len(x), d.dim()))
+        d.reorder(*d.random.sample(range(count), count))
+        d.set(axis=axis)
+
+    def shape(self, c: Call, *parts: Shape) -> Shape:
+        axis = c.from_front(c.axis, len(parts[0]))
+        for part in parts[1:]:
+            c.require(len(part) == len(parts[0]))
+            c.require_equal(_replace(part, axis), _replace(parts[0], axis))
+        return _replace(parts[0], axis, sum(part[axis] for part in parts))
+
+    def compute(self, c: Call, *parts: Tensor) -> Tensor:
+        return torch.cat(parts, c.axis)
+
+
+@register
+class Split(_Indexing):
+    static = ("split",)
+    weight = 2.0
+
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        axis, count = d.maybe(d.axis(len(x)), 0.8), d.choice((1, 2, 2, 2, 3))
+        d.set(axis=axis)
+        d.outputs(count)
+        if d.chance(0.4):
+            d.set(num_outputs=count)
+            return
+        rest, sizes = x[axis or 0], []
+        for later in range(count - 1, 0, -1):
+            sizes.append(d.integer(1, rest - later))
+            rest = rest - sizes[-1]
+        d.set(split=[*sizes, rest])
+
+    def sizes(self, c: Call, size: Term) -> list[Term]:
+        if c.split:
+            return c.split
+        part = ceil_div(size, c.output_count) if c.num_outputs else floor_div(size, c.output_count)
+        last = size - part * (c.output_count - 1) if c.num_outputs else part
+        return [*[part] * (c.output_count - 1), last]
+
+    def shape(self, c: Call, x: Shape) -> list[Shape]:
+        axis = c.from_front(c.axis, len(x))
+        sizes = self.sizes(c, x[axis])
+        c.require(len(sizes) == c.output_count, sum(sizes) == x[axis], *(size >= 0 for size in sizes))
+        return [_replace(x, axis, size) for size in sizes]
+
+    def compute(self, c: Call, x: Tensor) -> list[Tensor]:
+        return list(x.split(self.sizes(c, x.shape[c.axis]), c.axis))
+
+
+@register
+class Pad(_Indexing):
+    static = ("pads", "axes")
+    weight = 2.5
+    image = None
+
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        mode = d.choice((None, "constant", "constant", "reflect", "edge", *(["wrap"] * (d.opset >= 19))))
+        constant = mode in (None, "constant")
+        axes = d.axes(len(x)) if d.has("axes") and d.chance(0.3) else None
+        sizes = [x[axis] for axis in axes] if axes else x
+        untouched = 0 if axes else d.random.randrange(len(x))
+        # ONNX does not say whether the other modes copy before or after cropping.
+        lowest = -1 if constant and d.chance(0.2) else 0
+        most = [3 if constant or mode == "edge" else minimum(size - (mode == "reflect"), 3) for size in sizes]
+        pads = [0 if i < untouched else d.integer(lowest, most[i]) for _ in "be" for i in range(len(sizes))]
+        d.set(pads=pads, mode=mode, axes=axes)
+        if constant and d.chance(0.5):
+            d.operand((), weight=True)
+
+    def amounts(self, c: Call, rank: int) -> list[tuple[Term, Term]]:
+        axes = c.all_from_front(range(rank) if c.axes is None else c.axes, rank)
+        c.require(len(c.pads) == 2 * len(axes))
+        given = dict(zip(axes, zip(c.pads, c.pads[len(axes) :])))
+        return [given.get(axis, (0, 0)) for axis in range(rank)]
+
+    def shape(self, c: Call, x: Shape, value: Shape | None = None) -> Shape:
+        amounts = self.amounts(c, len(x))
+        for size, (before, after) in zip(x, amounts):
+            c.require(size + minimum(before, 0) + minimum(after, 0) >= (0 if c.mode == "constant" else 1))
+        c.require(*(dim == 1 for dim in value or ()))
+        return tuple(size + before + after for size, (before, after) in zip(x, amounts))
+
+    def compute(self, c: Call, x: Tensor, value: Any = None) -> Tensor:
+        amounts = self.amounts(c, x.dim())
+        if c.mode == "constant":
+            flat = [amount for pair in reversed(amounts) for amount in pair]
+            if value is None:
+                return F.pad(x, flat, value=c.value or 0)  # an attribute before opset 11
+            return torch.where(F.pad(torch.ones_like(x, dtype=torch.bool), flat), F.pad(x, flat), value.reshape(()))
+        for axis, (before, after) in enumerate(amounts):
+            if before or after:
+                size = x.shape[axis]
+                places = torch.arange(-before, size + after, device=x.device)
+                x = x.index_select(axis, _source(places, size, c.mode))
+        return x
+
+    def unspecified(self, c: Call, x: Tensor, value: Any = None) -> Tensor | None:
+        crops_and_copies = c.mode in ("reflect", "wrap") and min(c.pads, default=0) < 0
+        return torch.tensor(True) if crops_and_copies else None
+
+
+def _source(places: Tensor, size: int, mode: str) -> Tensor:
+    """The element that each place, inside or outside the axis, is a copy of."""
+    if mode == "wrap":
+        return places % size
+    if mode == "edge" or size == 1:
+        return places.clamp(0, size - 1)
+    return size - 1 - (places % (2 * size - 2) - (size - 1)).abs()
+
+
+@register
+class Trilu(Movement):
+    static = ("k",)
+    ranks = range(2, MAX_RANK + 1)
+    image = None
+
+    def draw(self, d: Draw) -> None:
+        d.lead()
+        d.set(k=d.maybe(d.random.randint(-3, 3), 0.7), upper=d.flag())
+
+    def shape(self, c: Call, x: Shape) -> Shape:
+        c.require(len(x) >= 2)
+        return x
+
+    def compute(self, c: Call, x: Tensor) -> Tensor:
+        diagonal = c.k[0] if isinstance(c.k, list) else c.k or 0
+        return x.triu(diagonal) if c.upper else x.tril(diagonal)

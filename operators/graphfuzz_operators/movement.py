@@ -1,0 +1,9 @@
+"""The base of operators that only move elements about."""
+
+from graphfuzz_operators.domains import REALS, Interval
+from graphfuzz_operators.spec import Operator
+
+
+class Movement(Operator):
+    image: Interval | None = REALS
+    moves_bits = takes_infinity = True

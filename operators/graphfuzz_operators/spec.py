@@ -1,0 +1,170 @@
+"""The operator spec: everything that graphfuzz knows about one ONNX operator."""
+
+from collections.abc import Sequence
+from functools import cache
+from math import nan
+from typing import Any, TypeVar
+
+import torch
+from onnx_ir import DataType
+from torch import Tensor
+
+from graphfuzz_operators.call import Call, TensorType
+from graphfuzz_operators.domains import Interval
+from graphfuzz_operators.draw import Draw
+from graphfuzz_operators.dtypes import ALL
+from graphfuzz_operators.schema import Signature, signature
+
+MAX_RANK = 5
+
+
+class Operator:
+    """A spec overrides `compute`, and whatever else differs from an exact, shape-keeping operator.
+
+    Hooks take the call and then the tensor operands in ONNX's order, None for an absent one.
+    They return one value, or a list with one for each output.
+    """
+
+    name: str
+    since = 7  # the oldest opset whose meaning `compute` has
+    static: tuple[str, ...] = ()  # operands that are read as attributes
+    dtypes = ALL  # narrows the schema's types, where ONNX gives the rest no clear meaning
+
+    lead = 0  # the operand that `Draw.lead` stands for
+    ranks = range(MAX_RANK + 1)  # that the lead is generated with
+    weight = 1.0  # how often it is drawn
+
+    image: Interval | None = None  # what every result can be steered to; None promises nothing
+    additive = False  # one operand alone can steer the result
+    indices: tuple[int, ...] = ()  # operands that address elements of another
+    moves_bits = False  # results are operands' bits, not read as numbers
+    takes_infinity = False  # an infinite operand has one right result, whatever the algorithm
+    precision: DataType | None = None  # a kernel may work in this type even for a wider one
+
+    def draw(self, d: Draw) -> None:
+        """Choose operands and attributes."""
+        d.lead()
+
+    def shape(self, c: Call, *operands: Any, **_: Any) -> Any:
+        """State the constraints on the operands' shapes, and give the result's."""
+        return operands[0]
+
+    def result_dtype(self, c: Call, output: int) -> DataType | None:
+        """Only needed where the schema does not settle it."""
+        return None
+
+    def covers(self, c: Call) -> bool:
+        """False for a valid use that this spec leaves to `onnx.reference`."""
+        return True
+
+    def compute(self, c: Call, *operands: Any, **_: Any) -> Any:
+        """The meaning. It is traced for torch.compile, so it must not branch on tensor values."""
+        raise NotImplementedError
+
+    def domain(self, c: Call) -> dict[int, Interval]:
+        """Where operands must lie, by position."""
+        return {}
+
+    def favoured(self, c: Call) -> dict[int, Interval]:
+        """Where operands are best drawn, if that is not simply the domain."""
+        return self.domain(c)
+
+    def steers(self, c: Call) -> Interval | None:
+        """`image`, where it depends on the call."""
+        return self.image
+
+    def slack(self, c: Call, *operands: Any, **_: Any) -> Tensor | None:
+        """For a domain that ties operands together: positive where the result is defined."""
+        return None
+
+    def peak(self, c: Call, *operands: Any, **_: Any) -> Tensor | None:
+        """For each result, the extreme value met on the way, which must fit the dtype.
+
+        Operands arrive as float64. Integer arithmetic needs it; so does a formula that squares.
+        """
+        return None
+
+    def may_trap(self, c: Call) -> bool:
+        """Whether a correct program may stop on operands for which the result is undefined."""
+        return bool(self.indices)
+
+    def unspecified(self, c: Call, *operands: Any, **_: Any) -> Any:
+        """A mask of the results that ONNX leaves to the implementation."""
+        return None
+
+    def error(self, c: Call, *result_and_operands: Any, **_: Any) -> Any:
+        """The rounding model: a correct kernel's error, in units of the dtype's epsilon.
+
+        None means exact.
+        """
+        return None
+
+    def gap(self, c: Call, *operands: Any, **_: Any) -> Any:
+        """For each result, how far the operands are from making it jump."""
+        return None
+
+    def surrogate(self, c: Call, *operands: Any, **_: Any) -> Any:
+        """A stand-in with a useful gradient. All operands but `indices` arrive as float64."""
+        return self.compute(c, *operands)
+
+    def spread(self, c: Call, operands: Sequence[Any], masks: Sequence[Any]) -> Any:
+        """Which results depend on the masked elements. By default, those that a NaN would reach."""
+        if any(masks[index].any() for index in self.indices):
+            return torch.tensor(True)
+        probes = [
+            operand if operand is None or index in self.indices else torch.where(mask, nan, 1.0).double()
+            for index, (operand, mask) in enumerate(zip(operands, masks))
+        ]
+        return [result.isnan() for result in as_list(self.compute(c, *probes))]
+
+    @property
+    def rounds(self) -> bool:
+        return type(self).error is not Operator.error
+
+    def signature(self, opset: int) -> Signature | None:
+        return signature(self.name, opset) if opset >= self.since else None
+
+    def infer(self, c: Call) -> list[TensorType]:
+        """The results' types. Raises Invalid, or leaves constraints on unknowns in `c`."""
+        shapes = self.shape(c, *(operand and operand.shape for operand in c.operands))
+        if not isinstance(shapes, list):
+            shapes = [shapes] * c.output_count
+        return [TensorType(self._dtype(c, i), tuple(shapes[i])) for i in range(c.output_count)]
+
+    def _dtype(self, c: Call, output: int) -> DataType:
+        if (dtype := self.result_dtype(c, output)) is not None:
+            return dtype
+        source = _dtype_source(self, c.opset, output)
+        return source if isinstance(source, DataType) else c.operand(source).dtype
+
+
+@cache
+def _dtype_source(op: Operator, opset: int, output: int) -> DataType | int:
+    """The output's only possible dtype, or the operand that shares its type variable."""
+    schema = op.signature(opset)
+    assert schema is not None
+    result = schema.output(output)
+    if len(result.dtypes) == 1:
+        return next(iter(result.dtypes))
+    variables = [p.type_variable for p in schema.inputs if p.name not in op.static]
+    return variables.index(result.type_variable) if result.type_variable in variables else 0
+
+
+def as_list(results: Any) -> list[Any]:
+    return results if isinstance(results, list) else [results]
+
+
+OPERATORS: dict[str, Operator] = {}
+
+_Spec = TypeVar("_Spec", bound=type[Operator])
+
+
+def add(name: str, op: Operator) -> None:
+    op.name = name
+    OPERATORS[name] = op
+
+
+def register(spec: _Spec) -> _Spec:
+    """Register a spec class under its own name, less a trailing underscore."""
+    add(spec.__name__.removesuffix("_"), spec())
+    return spec
