@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,6 +19,7 @@ class Release(NamedTuple):
     version: str
     levels: Sequence[str]
     max_opset: int
+    note: str = ""  # why some level is missing
 
 
 class Backend:
@@ -41,6 +42,9 @@ class Backend:
     # Patterns whose group is the node or operator that a failure is about. The log is searched too.
     places: ClassVar[tuple[str, ...]] = ()
 
+    # What to call the place of a fault that no pass can be blamed for, by the stage in which it shows.
+    stages: ClassVar[dict[str, str]] = {"import": "import", "compile": "code generation", "run": "kernel"}
+
     def start(self) -> Release:
         """Import and set up the compiler, once in each worker."""
         raise NotImplementedError
@@ -56,6 +60,14 @@ class Backend:
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
         raise NotImplementedError
+
+    def optional_passes(self, level: str) -> list[str]:
+        """What `build` can disable. Where several would cure a fault, the earliest is blamed."""
+        return []
+
+    def bisect(self, level: str, is_good: Callable[[], bool]) -> list[str]:
+        """For a compiler that finds the guilty pass itself, by asking `is_good` in various set-ups."""
+        return []
 
     def tidy(self) -> None:
         """Drop what a case has left behind."""

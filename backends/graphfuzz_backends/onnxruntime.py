@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +14,21 @@ from graphfuzz_backends.backend import Backend, Release
 _OPSETS = {(1, 0): 13, (1, 12): 17, (1, 14): 18, (1, 15): 19, (1, 17): 20, (1, 18): 21, (1, 21): 22}
 _OPSETS.update({(1, 23): 23, (1, 32): 28})
 
+# The log names these only by the transformer that holds them. Unknown names are ignored.
+_RULES = """
+    DivMulFusion FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion
+    ConvBNFusion Pad_Fusion MatMul_BatchNormalization_Fusion LabelEncoderFusion ClipQuantRewrite
+    ReluQuantRewrite NoopElimination PreShapeNodeElimination CastChainElimination ExpandElimination
+    UnsqueezeElimination EliminateSlice EliminateDropout CastElimination EliminateIdentity
+"""
+# Clean-ups often only clear the way for the pass that is at fault, so they are blamed last.
+_CLEAN_UP = re.compile("Eliminat|ConstantFolding|ConstantSharing")
+# An ONNX model of one Relu.
+_SMALLEST_MODEL = bytes.fromhex(
+    "08073a2d0a0e0a0178120179220452656c753a001201675a0b0a017812060a0408011200620b0a01"
+    "7912060a040801120042040a00100d"
+)
+
 
 class OnnxRuntime(Backend):
     name = module = "onnxruntime"
@@ -19,12 +37,20 @@ class OnnxRuntime(Backend):
     timeout = 20.0
 
     declines = (
-        r"NOT_IMPLEMENTED : Could not find an implementation for",
+        r"NOT_IMPLEMENTED : ",
         r"Unsupported model IR version",
         r"Opset \d+ is under development|only \*guarantees\* support for models stamped with",
         r"is not a registered function/op",
+        r"mode only supports",
+        r"Dilation not supported for AutoPadType",
+        r"Numpy_type \d+ can't be converted|No corresponding Numpy type",
     )
-    places = (r"node with name '([^']+)'", r"node\. Name:'([^']+)'", r"implementation for (\w+)\(")
+    places = (
+        r"node with name '([^']+)'",
+        r"node\. Name:'([^']+)'",
+        r"(?:implementation|find kernel) for (\w+)",
+    )
+    stages = {**Backend.stages, "compile": "session creation"}  # noqa: RUF012
 
     def start(self) -> Release:
         import onnxruntime as ort
@@ -43,8 +69,29 @@ class OnnxRuntime(Backend):
         name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, name)
         providers = ["CPUExecutionProvider"]
-        return ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
+        return ort.InferenceSession(
+            model, options, providers, disabled_optimizers=disabled, enable_fallback=0
+        )
 
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
         return compiled.run(None, inputs)
+
+    def optional_passes(self, level: str) -> list[str]:
+        """Read from the log, so that the list is right for any release."""
+        import onnxruntime as ort
+
+        with tempfile.TemporaryFile("w+") as log:
+            saved = os.dup(2)
+            os.dup2(log.fileno(), 2)
+            ort.set_default_logger_severity(1)
+            try:
+                self.build(_SMALLEST_MODEL, level, [])
+            finally:
+                ort.set_default_logger_severity(2)
+                os.dup2(saved, 2)
+                os.close(saved)
+            log.seek(0)
+            logged = dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", log.read()))
+        names = [] if level == "none" else [*_RULES.split(), *logged]
+        return sorted(names, key=lambda name: ("RuleBased" in name, bool(_CLEAN_UP.search(name))))

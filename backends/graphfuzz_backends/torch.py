@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,7 @@ class TorchCompile(Backend):
     levels = ("eager", "aot_eager", "inductor", "inductor-cuda")
     timeout = 300.0
 
-    declines = (
-        r"not implemented for '\w+'",
-    )
+    declines = (r"not implemented for '\w+'",)
 
     def start(self) -> Release:
         self._cache = Path(tempfile.gettempdir(), "inductor")
@@ -29,12 +28,14 @@ class TorchCompile(Backend):
         import torch._dynamo
 
         torch.set_num_threads(1)
-        levels = ["eager", "aot_eager"]
-        if shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++"):
-            levels.append("inductor")
-        if torch.cuda.is_available():
-            levels.append("inductor-cuda")
-        return Release(torch.__version__, levels, max_opset=1000)
+        missing = {}
+        if not shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")):
+            missing["inductor"] = "a C++ compiler"
+        if not torch.cuda.is_available():
+            missing["inductor-cuda"] = "a CUDA device and a CUDA build of torch"
+        levels = [level for level in self.levels if level not in missing]
+        note = "; ".join(f"{level} needs {what}" for level, what in missing.items())
+        return Release(torch.__version__, levels, max_opset=1000, note=note)
 
     @staticmethod
     def load(program: bytes) -> Any:
@@ -60,6 +61,12 @@ class TorchCompile(Backend):
         tensors = [torch.tensor(array) for array in inputs.values()]
         plain(*tensors)  # what torch itself cannot run fails here, with its own message
         return [result.cpu().numpy() for result in optimized(*tensors)]
+
+    def bisect(self, level: str, is_good: Callable[[], bool]) -> list[str]:
+        from torch._inductor.compiler_bisector import CompilerBisector
+
+        found = CompilerBisector.do_bisect(is_good) if level.startswith("inductor") else None
+        return [found.subsystem] if found and found.subsystem else []
 
     def tidy(self) -> None:
         """Each graph leaves about a megabyte, and is never seen again."""

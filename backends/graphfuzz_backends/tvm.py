@@ -9,6 +9,16 @@ from typing import Any
 
 from graphfuzz_backends.backend import Backend, Release
 
+# The passes that a build can do without, with the graph rewrites first and the clean-ups last.
+_OPTIONAL_PASSES = """
+    CombineParallelMatmul AdjustMatmulOrder ExpandMatmulOfSum ReorderPermuteDimsAfterConcat
+    ReorderTakeAfterMatmul RemoveRedundantReshape FuseTransposeMatmul EliminateCommonSubexpr FoldConstant
+    RewriteDataflowReshape StaticPlanBlockMemory KillAfterLastUse
+    s_tir.CompactBufferAllocation tirx.NarrowDataType s_tir.LoopPartition tirx.StorageRewrite
+    s_tir.HoistIfThenElse tirx.UnrollLoop s_tir.RenormalizeSplitPattern s_tir.RewriteUnsafeSelect
+    tirx.CommonSubexprElim FuseOps tirx.RemoveNoOp s_tir.StmtSimplify tirx.StmtSimplify CanonicalizeBindings
+"""
+
 
 class Tvm(Backend):
     name = module = "tvm"
@@ -19,8 +29,14 @@ class Tvm(Backend):
 
     declines = (
         r"^(OpNotImplemented|NotImplementedError|OpAttributeUnImplemented)\b",
+        r"^.*(\b[Uu]nsupported\b|\bnot (yet |currently )?support|\b[Oo]nly\b[^:]*\bsupport|supported only)",
+        r"only applies to float|requires the input tensor to have float dtype",
+        r"must be a constant|must be 1 for Relax frontend|requires a statically known",
+        r"Cannot broadcast symbolic dimension",
+        r"unknown dtype `object`",
     )
     places = (r"not supported for frontend ONNX: (\w+)", r"Error converting operator (\w+)")
+    stages = {**Backend.stages, "run": "import or kernel"}  # noqa: RUF012
 
     def start(self) -> Release:
         os.environ["TVM_NUM_THREADS"] = "1"
@@ -85,3 +101,6 @@ class Tvm(Backend):
 
         result = compiled["main"](*map(tvm.runtime.tensor, inputs.values()))
         return [to_numpy(value) for value in (result if isinstance(result, tvm.ir.Array) else [result])]
+
+    def optional_passes(self, level: str) -> list[str]:
+        return _OPTIONAL_PASSES.split()

@@ -42,12 +42,17 @@ def _enter(stage: str) -> None:
 
 def _run(backend: Backend, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Any]]:
     program, inputs = arrays[0], dict(zip(request["inputs"], arrays[1:]))
-    _enter("import")
-    model = backend.load(program)
-    _enter("compile")
-    compiled = backend.build(model, request["level"], request["disabled"])
-    _enter("run")
-    return {}, backend.execute(compiled, inputs)
+    try:
+        _enter("import")
+        model = backend.load(program)
+        _enter("compile")
+        compiled = backend.build(model, request["level"], request["disabled"])
+        _enter("run")
+        return {}, backend.execute(compiled, {name: array.copy() for name, array in inputs.items()})
+    except Exception as error:
+        return _failure(error), []
+    finally:
+        backend.tidy()
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
@@ -55,35 +60,53 @@ def _failure(error: BaseException) -> dict[str, Any]:
     return {"error": f"{type(error).__name__}: {error}"}
 
 
-def serve(source: str, parent: int) -> None:
-    die_with_parent(parent)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    faulthandler.enable()
+class _Channel:
+    """Takes over standard input and output, so that nothing a compiler prints can get into a message."""
 
-    def read_exactly(count: int) -> bytes:
-        data = requests.read(count)
+    def __init__(self) -> None:
+        self._requests, self._replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def receive(self) -> tuple[dict[str, Any], list[Any]]:
+        return wire.receive(self._read_exactly)
+
+    def send(self, header: dict[str, Any], arrays: Any = ()) -> None:
+        self._replies.write(wire.encode(header, arrays))
+        self._replies.flush()
+
+    def _read_exactly(self, count: int) -> bytes:
+        data = self._requests.read(count)
         if len(data) < count:
             os._exit(0)
         return data
 
-    def reply(header: dict[str, Any], arrays: Any = ()) -> None:
-        replies.write(wire.encode(header, arrays))
-        replies.flush()
 
+def _answer(backend: Backend, channel: _Channel) -> None:
+    request, arrays = channel.receive()
+
+    def is_good() -> bool:
+        channel.send(*_run(backend, request, arrays))
+        return channel.receive()[0]["good"]
+
+    if request["do"] == "run":
+        channel.send(*_run(backend, request, arrays))
+    elif request["do"] == "bisect":
+        channel.send({"passes": backend.bisect(request["level"], is_good)})
+    else:
+        channel.send({"passes": backend.optional_passes(request["level"])})
+
+
+def serve(source: str, parent: int) -> None:
+    die_with_parent(parent)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    channel = _Channel()
+    faulthandler.enable()
     try:
         backend = find_backend(source)
-        reply(backend.start()._asdict())
+        channel.send(backend.start()._asdict())
     except Exception as error:
-        reply(_failure(error))
+        channel.send(_failure(error))
         return
     while True:
-        request, arrays = wire.receive(read_exactly)
-        try:
-            answer = _run(backend, request, arrays)
-        except Exception as error:
-            answer = _failure(error), []
-        backend.tidy()
-        reply(*answer)
+        _answer(backend, channel)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from graphfuzz.graph.generate.options import feature
 from graphfuzz.graph.reference.borrowed import onnx_reference
+from graphfuzz.graph.reference.cell import Cell
 from graphfuzz.graph.reference.expected import ExpectedOutputs
 from graphfuzz.graph.reference.plan import Plan
 from graphfuzz.graph.reference.run import Run
@@ -42,6 +43,21 @@ class GraphCase:
         """The number of nodes, constants aside."""
         return len(self.run.plan.steps)
 
+    def static_values(self) -> set[ir.Value]:
+        """Those that configure an operator, such as a Reshape's shape, and all that they are made from."""
+        static: set[ir.Value] = set()
+        for step in reversed(self.run.plan.steps):
+            static.update(step.static.values())
+            if not static.isdisjoint(step.node.outputs) and step.node.op_type not in ("Shape", "Size"):
+                static.update(step.reads)
+        return static
+
+    def data_leaves(self) -> dict[ir.Value, Cell]:
+        """The inputs and constants that are not static."""
+        static, constants = self.static_values(), self.run.plan.constants
+        leaves = (value for value in self.run.cells if value in constants or value.is_graph_input())
+        return {value: self.run.cells[value] for value in leaves if value not in static}
+
     def program(self, language: str) -> Program:
         return self._torch_program if language == "torch" else Program(self.onnx_bytes, self.inputs)
 
@@ -71,13 +87,11 @@ class GraphCase:
                     found.add(feature(step.op, step.opset, dtype))
         return found
 
-    def files(self, with_outputs: bool = True) -> dict[str, bytes]:
+    def files(self) -> dict[str, bytes]:
         """In ONNX's test-data layout."""
         files = {"model.onnx": self.onnx_bytes}
-        tensors = {"input": list(self.inputs.items())}
-        if with_outputs:
-            tensors["output"] = [(allowed.name, allowed.value) for allowed in next(self.expected.envelopes())]
-        for role, named in tensors.items():
+        outputs = [(allowed.name, allowed.value) for allowed in next(self.expected.envelopes())]
+        for role, named in (("input", list(self.inputs.items())), ("output", outputs)):
             for index, (name, array) in enumerate(named):
                 if array is not None:
                     proto = onnx.numpy_helper.from_array(array, name)

@@ -49,7 +49,9 @@ def torch_program(run: Run) -> Program:
     return Program(_source(traced).encode(), {f"x{index}": array for index, array in enumerate(arrays)})
 
 
-def _trace(step: Step, call: Call | None, types: list[TensorType], tensors: dict[ir.Value, Tensor]) -> list[Tensor]:
+def _trace(
+    step: Step, call: Call | None, types: list[TensorType], tensors: dict[ir.Value, Tensor]
+) -> list[Tensor]:
     assert step.op is not None and call is not None
     if all(0 in shape for _, shape in types):
         return [torch.empty(shape, dtype=NATIVE[dtype]) for dtype, shape in types]
@@ -63,8 +65,12 @@ def _source(traced: torch.fx.GraphModule) -> str:
     code = traced.code.strip().replace("torch.ops.aten.", "aten.")
     code = re.sub(r"def forward\(self(, )?", "def model(", code)
     code = re.sub(r";  \w+( = \w+)* = None$", "", code, flags=re.MULTILINE)
-    code = code.replace("device(type='cpu')", "torch.get_default_device()")
-    return f"{_PRELUDE}\n\n" + re.sub(r"self\.(\w+)", lambda name: _literal(getattr(traced, name[1])), code) + "\n"
+    code = code.replace(", device = device(type='cpu')", "")  # the backend sets the default device
+    return (
+        f"{_PRELUDE}\n\n"
+        + re.sub(r"self\.(\w+)", lambda name: _literal(getattr(traced, name[1])), code)
+        + "\n"
+    )
 
 
 def _literal(tensor: Tensor) -> str:

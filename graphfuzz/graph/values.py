@@ -13,7 +13,9 @@ from graphfuzz_operators.domains import Interval
 from graphfuzz_operators.dtypes import BOOL, FLOATS, LIMITS, NUMPY
 
 _ROUND_FLOATS = np.array([0.0, 0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0, 3.0, -3.0, 6.0])
-_FAR_FLOATS = np.array([1e-4, -1e-4, 20.0, -20.0, 100.0, -100.0, 255.0, 2049.0, 2.0**24 + 1, -(2.0**31), 1e10])
+_FAR_FLOATS = np.array(
+    [1e-4, -1e-4, 20.0, -20.0, 100.0, -100.0, 255.0, 2049.0, 2.0**24 + 1, -(2.0**31), 1e10]
+)
 _FAR_INTEGERS = (127, -128, 255, 256, 2**15, 2**24 + 1, 2**31 - 1, -(2**31), 2**31, 2**32 + 1, 2**53 + 1)
 _NOTABLE = (0, 1, 1, 1, -1, 2, 2, 0.5, 3)  # what algebraic rewrites look for
 

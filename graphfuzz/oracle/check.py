@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from graphfuzz.oracle.judge import Expected, judge
 from graphfuzz.oracle.verdict import Mismatch, Verdict
-from graphfuzz.sandbox.outcome import Outcome, Program
+from graphfuzz.sandbox.outcome import Failure, Outcome, Program
 from graphfuzz.sandbox.worker import Worker
 
 
@@ -50,6 +50,15 @@ def check(case: Checkable, worker: Worker, level: str, disabled: Sequence[str] =
         return Result(*where, Verdict.UNSUPPORTED, str(reason), None, Outcome())
     outcome = worker.run(program, level, disabled)
     judgement = judge(case.expected, outcome)
+    lowest = worker.release.levels[0]
+    if (
+        judgement.verdict == Verdict.UNSUPPORTED
+        and level != lowest
+        and not worker.run(program, lowest).failure
+    ):
+        # It does support the program: what it declines is something that its own optimizer made.
+        outcome = replace(outcome, failure=Failure.ERROR)
+        judgement = judge(case.expected, outcome)
     return Result(*where, judgement.verdict, judgement.detail, judgement.mismatch, outcome)
 
 
@@ -61,7 +70,9 @@ def check_everywhere(case: Checkable, workers: Sequence[Worker]) -> list[Result]
 def with_second_opinion(case: Checkable, results: Sequence[Result]) -> list[Result]:
     if all(result.verdict != Verdict.WRONG_RESULT for result in results):
         return list(results)
-    opinions = [(name, judge(case.expected, outcome).verdict) for name, outcome in case.second_opinion().items()]
+    opinions = [
+        (name, judge(case.expected, outcome).verdict) for name, outcome in case.second_opinion().items()
+    ]
     opinions += [(result.backend, result.verdict) for result in results]
     against = sorted({name for name, verdict in opinions if verdict == Verdict.WRONG_RESULT})
     if len(against) < 2 or any(verdict == Verdict.PASS for _, verdict in opinions):

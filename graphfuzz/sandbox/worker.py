@@ -9,8 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -57,6 +57,7 @@ class Worker:
         self.target = target
         self.backend = target.backend
         self.limits = limits or Limits()
+        self.timeout = self.limits.seconds or self.backend.timeout
         self._scratch = Path(tempfile.mkdtemp(prefix="graphfuzz-", dir=scratch)).resolve()
         self._log = os.open(self._scratch / "log", os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._process: subprocess.Popen[bytes] | None = None
@@ -82,21 +83,42 @@ class Worker:
             raise InputError(f"{self.target.name} {self.release.version} has no level {absent[0]!r} here")
         return self.target.levels or self.release.levels
 
+    def is_usable(self) -> bool:
+        try:
+            return bool(self.release)
+        except SetupError:
+            return False
+
     def run(self, program: Program, level: str, disabled: Sequence[str] = ()) -> Outcome:
         self._restart_if_stale()
-        request = {"level": level, "disabled": list(disabled), "inputs": list(program.inputs)}
+        return self._ask({"do": "run", "level": level, "disabled": list(disabled)}, program)[1]
+
+    def optional_passes(self, level: str) -> list[str]:
+        self._restart_if_stale()
+        return self._ask({"do": "list passes", "level": level})[0].get("passes", [])
+
+    def bisect(self, program: Program, level: str, is_good: Callable[[Outcome], bool]) -> list[str]:
+        """The compiler's own bisection. It names nothing if the worker dies on the way."""
+        self._restart_if_stale()
+        reply, outcome = self._ask({"do": "bisect", "level": level, "disabled": []}, program)
+        while self._process and "passes" not in reply:
+            reply, outcome = self._ask({"good": is_good(outcome)})
+        return reply.get("passes", [])
+
+    def _ask(self, request: dict[str, Any], program: Program | None = None) -> tuple[dict[str, Any], Outcome]:
+        arrays = [program.code, *program.inputs.values()] if program else []
         os.ftruncate(self._log, 0)
         try:
-            self._send(wire.encode(request, [program.code, *program.inputs.values()]))
-            reply, outputs = self._receive(self.limits.seconds or self.backend.timeout)
+            self._send(wire.encode(request | {"inputs": list(program.inputs) if program else []}, arrays))
+            reply, outputs = self._receive(self.timeout)
         except _Stopped as stopped:
             self.stop()
-            return failed(self.backend, stopped.failure, stopped.message, self._read_log())
-        if "error" not in reply:
-            return Outcome(outputs)
-        if "No space left on device" in reply["error"]:
+            return {}, failed(self.backend, stopped.failure, stopped.message, self._read_log())
+        if (message := reply.get("error")) is None:
+            return reply, Outcome(outputs)
+        if os.strerror(errno.ENOSPC) in message:  # the machine's fault, not the compiler's
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return failed(self.backend, classify(self.backend, reply["error"]), reply["error"], self._read_log())
+        return reply, failed(self.backend, classify(self.backend, message), message, self._read_log())
 
     def stop(self) -> None:
         if process := self._process:
@@ -195,3 +217,11 @@ def _death(status: int) -> _Stopped:
         return _Stopped(Failure.OUT_OF_MEMORY, "killed by SIGKILL, as the kernel does when memory runs out")
     how = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
     return _Stopped(Failure.CRASH, how)
+
+
+@contextmanager
+def open_workers(
+    targets: Sequence[Target], limits: Limits, scratch: Path | None = None
+) -> Iterator[list[Worker]]:
+    with ExitStack() as stack:
+        yield [stack.enter_context(Worker(target, limits, scratch)) for target in targets]

@@ -19,6 +19,7 @@ class Parameter:
     name: str
     type_variable: str
     dtypes: frozenset[DataType]
+    option: str  # "Single", "Optional" or "Variadic"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Signature:
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
     attributes: dict[str, AttributeType]
+    required: frozenset[str]
     defaults: dict[str, Any]
 
     def input(self, position: int) -> Parameter:
@@ -49,6 +51,7 @@ def signature(name: str, opset: int) -> Signature | None:
         inputs=tuple(map(_parameter, schema.inputs)),
         outputs=tuple(map(_parameter, schema.outputs)),
         attributes={key: AttributeType(int(a.type)) for key, a in schema.attributes.items()},
+        required=frozenset(key for key, a in schema.attributes.items() if a.required),
         defaults={
             key: _default(a.default_value) for key, a in schema.attributes.items() if a.default_value.type
         },
@@ -57,7 +60,7 @@ def signature(name: str, opset: int) -> Signature | None:
 
 def _parameter(formal: Any) -> Parameter:
     dtypes = frozenset(_DTYPES[name] for name in formal.types if name in _DTYPES)
-    return Parameter(formal.name, formal.type_str, dtypes)
+    return Parameter(formal.name, formal.type_str, dtypes, formal.option.name)
 
 
 def _default(attribute: onnx.AttributeProto) -> Any:

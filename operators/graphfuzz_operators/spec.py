@@ -28,6 +28,7 @@ class Operator:
     name: str
     since = 7  # the oldest opset whose meaning `compute` has
     static: tuple[str, ...] = ()  # operands that are read as attributes
+    sizes: tuple[str, ...] = ()  # attributes and static operands that shrink when the operands do
     dtypes = ALL  # narrows the schema's types, where ONNX gives the rest no clear meaning
 
     lead = 0  # the operand that `Draw.lead` stands for

@@ -46,5 +46,7 @@ def levers(slot: Slot, wanted: Interval, depth: int = 6) -> list[Slot] | None:
         return None
     found = [levers(operand, REALS, depth - 1) for operand in operands]
     if node.op.additive:
-        found = [way for way, operand in zip(found, operands) if way and operand.type == slot.type][:1] or found
+        found = [way for way, operand in zip(found, operands) if way and operand.type == slot.type][
+            :1
+        ] or found
     return None if None in found else [slot, *(lever for way in found for lever in way or ())]

@@ -79,7 +79,9 @@ class Emitter:
     def _constant(self, array: Any) -> ir.Value:
         if self.random.random() < _CONSTANT_NODE_SHARE:
             value = ir.Value(name=f"k{len(self._nodes)}")
-            self._nodes.append(ir.Node("", "Constant", [], [ir.AttrTensor("value", ir.Tensor(array))], outputs=[value]))
+            self._nodes.append(
+                ir.Node("", "Constant", [], [ir.AttrTensor("value", ir.Tensor(array))], outputs=[value])
+            )
             return value
         self._initializers.append(initializer(f"c{len(self._initializers)}", array))
         return self._initializers[-1]

@@ -68,7 +68,9 @@ class Grower:
 
     def _add_producer(self) -> None:
         """In place of a leaf. It reads only leaves, so it can go first."""
-        leaves = [slot for slot in self.slots if slot.producer is None and not (slot.weight and self._chance(0.8))]
+        leaves = [
+            slot for slot in self.slots if slot.producer is None and not (slot.weight and self._chance(0.8))
+        ]
         if not leaves:
             raise Invalid
         target = self.random.choice(leaves)
@@ -123,7 +125,9 @@ class Grower:
         solved = SolvedSketch(self, op, dtype, lead, result)
         return self._admit(solved, *solved.solve(self._solver_context))
 
-    def _admit(self, sketch: Sketch, call: Call, results: list[TensorType]) -> tuple[Sketch, Call, list[TensorType]]:
+    def _admit(
+        self, sketch: Sketch, call: Call, results: list[TensorType]
+    ) -> tuple[Sketch, Call, list[TensorType]]:
         for type_ in filter(None, (*call.operands, *results)):
             _require_size(type_)
         return sketch, call, results
@@ -133,7 +137,12 @@ class Grower:
         return z3.Context()
 
     def _place(
-        self, sketch: Sketch, call: Call, results: list[TensorType], lead: Slot | None, target: Slot | None = None
+        self,
+        sketch: Sketch,
+        call: Call,
+        results: list[TensorType],
+        lead: Slot | None,
+        target: Slot | None = None,
     ) -> Placed:
         favoured = sketch.op.favoured(call)
         operands: list[Slot | None] = [None] * len(call.operands)
@@ -153,7 +162,9 @@ class Grower:
             slot.uses += 1
             operands[index] = slot
         node = Placed(sketch.op, call, sketch.settings, operands)
-        node.results = [target if target and not i else self._add_slot(Slot(t)) for i, t in enumerate(results)]
+        node.results = [
+            target if target and not i else self._add_slot(Slot(t)) for i, t in enumerate(results)
+        ]
         for slot in node.results:
             slot.producer = node
         return node

@@ -50,7 +50,9 @@ class Menu:
     def opsets(self, newest: int) -> list[int]:
         """Those that offer something."""
         opsets = range(OLDEST_OPSET, min(newest, NEWEST_OPSET) + 1)
-        return [opset for opset in opsets if any(self.choices(opset, dtype, None)[0] for dtype in self.dtypes)]
+        return [
+            opset for opset in opsets if any(self.choices(opset, dtype, None)[0] for dtype in self.dtypes)
+        ]
 
     @cache  # noqa: B019
     def choices(self, opset: int, dtype: DataType, rank: int | None) -> tuple[list[Operator], list[float]]:

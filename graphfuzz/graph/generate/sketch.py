@@ -44,7 +44,12 @@ class Sketch(Draw):
     """
 
     def __init__(
-        self, graph: Surroundings, op: Operator, dtype: DataType, lead: Shape | None, result: TensorType | None
+        self,
+        graph: Surroundings,
+        op: Operator,
+        dtype: DataType,
+        lead: Shape | None,
+        result: TensorType | None,
     ) -> None:
         signature = op.signature(graph.opset)
         assert signature is not None
@@ -140,7 +145,9 @@ class Sketch(Draw):
         luck = self.random.random()
         if luck < 0.25:
             other = self.graph.some_shape(dtype or self.dtype)
-            if all(map(is_known, shape)) and all(a == b or 1 in (a, b) for a, b in zip(shape[::-1], other[::-1])):
+            if all(map(is_known, shape)) and all(
+                a == b or 1 in (a, b) for a, b in zip(shape[::-1], other[::-1])
+            ):
                 return other
         if luck < 0.5:
             return shape
@@ -152,7 +159,9 @@ class Sketch(Draw):
     def dtype_for(self, parameter: str, among: frozenset[DataType] | None = None) -> DataType:
         if self.result is not None and parameter == self.signature.outputs[0].name:
             return self.result.dtype
-        allowed = next(p for p in (*self.signature.inputs, *self.signature.outputs) if p.name == parameter).dtypes
+        allowed = next(
+            p for p in (*self.signature.inputs, *self.signature.outputs) if p.name == parameter
+        ).dtypes
         if allowed <= {DataType.INT32, DataType.INT64}:  # indices, which the dtype filter leaves alone
             return self.choice(sorted(allowed))
         return self.graph.some_dtype(allowed if among is None else allowed & among)
@@ -182,14 +191,18 @@ class SolvedSketch(Sketch):
         self.problem.require(*(condition for condition in conditions if not is_known(condition)))
 
     def integer(self, low: Term, high: Term) -> Term:
-        preferred = super().integer(self.problem.guess(low), max(self.problem.guess(low), self.problem.guess(high)))
+        preferred = super().integer(
+            self.problem.guess(low), max(self.problem.guess(low), self.problem.guess(high))
+        )
         return self.problem.unknown(low, high, preferred)
 
     def dim(self) -> Term:
         return self.problem.unknown(1, MAX_DIM, some_dim(self.graph))
 
     def factors(self, number: Term) -> tuple[Term, Term]:
-        a, b = (self.problem.unknown(1, number, n) for n in super().factors(max(self.problem.guess(number), 1)))
+        a, b = (
+            self.problem.unknown(1, number, n) for n in super().factors(max(self.problem.guess(number), 1))
+        )
         self.require(a * b == number)
         return a, b
 

@@ -91,12 +91,20 @@ def check_shape(value: ir.Value, shape: Sequence[int], dims: dict[str, int]) -> 
     if value.shape is None:
         return
     wanted = [
-        (dim if dim >= 0 else size) if isinstance(dim, int) else dims.setdefault(dim.value, size) if dim.value else size
+        (dim if dim >= 0 else size)
+        if isinstance(dim, int)
+        else dims.setdefault(dim.value, size)
+        if dim.value
+        else size
         for dim, size in zip(value.shape, shape)
     ]
     if len(shape) != len(value.shape) or wanted != list(shape):
-        bound = "".join(f", where {name} is {size}" for name, size in dims.items() if name in str(value.shape))
-        raise InputError(f"the input {value.name!r} has shape {list(shape)}, but the model takes {value.shape}{bound}")
+        bound = "".join(
+            f", where {name} is {size}" for name, size in dims.items() if name in str(value.shape)
+        )
+        raise InputError(
+            f"the input {value.name!r} has shape {list(shape)}, but the model takes {value.shape}{bound}"
+        )
 
 
 def _convert(value: ir.Value, array: Any) -> Any:
@@ -112,7 +120,9 @@ def _convert(value: ir.Value, array: Any) -> Any:
                 return converted
         elif np.array_equal(converted, array):
             return converted
-    raise InputError(f"the input {value.name!r} holds {array.dtype} values that do not fit the model's {dtype}")
+    raise InputError(
+        f"the input {value.name!r} holds {array.dtype} values that do not fit the model's {dtype}"
+    )
 
 
 def _number(path: Path) -> int:

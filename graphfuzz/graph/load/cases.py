@@ -64,7 +64,9 @@ def _cases(path: Path, proto: onnx.ModelProto, loading: Loading) -> dict[str, Gr
         tensors = [value.name or "" for value in graph.outputs if isinstance(value.type, ir.TensorType)]
         stored = read_data_set(folder, "output", tensors) if len(tensors) == len(graph.outputs) else {}
         inputs = fit_inputs(read_data_set(folder, "input", names), graph)
-        cases[folder.name] = make_case(proto, inputs, loading, [stored.get(n) for n in tensors] if stored else ())
+        cases[folder.name] = make_case(
+            proto, inputs, loading, [stored.get(n) for n in tensors] if stored else ()
+        )
     return cases or {f"searched, seed {loading.seed}": _searched_case(proto, needed, loading)}
 
 
@@ -91,7 +93,9 @@ def make_case(
         fed = [value for value in model.graph.inputs if value.name in inputs]
         search(run, [value for value in fed if run.cells[value].dtype], random)
         inputs = {value.name or "": run.cells[value].to_numpy() for value in fed}
-    return GraphCase(model, inputs, run=run, stored_outputs=stored_outputs, onnx_bytes=proto.SerializeToString())
+    return GraphCase(
+        model, inputs, run=run, stored_outputs=stored_outputs, onnx_bytes=proto.SerializeToString()
+    )
 
 
 def _with_overrides(proto: onnx.ModelProto, inputs: dict[str, Any]) -> tuple[onnx.ModelProto, dict[str, Any]]:
@@ -110,7 +114,9 @@ def _searched_case(proto: onnx.ModelProto, needed: list[ir.Value], loading: Load
     errors = []
     for shapes in attempts:
         random = np.random.default_rng(loading.seed)
-        inputs = {value.name or "": _draw(random, value, shape, loading) for value, shape in zip(needed, shapes)}
+        inputs = {
+            value.name or "": _draw(random, value, shape, loading) for value, shape in zip(needed, shapes)
+        }
         try:
             return make_case(proto, inputs, loading, random=random)
         except TooLarge:

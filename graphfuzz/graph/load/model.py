@@ -30,7 +30,10 @@ def _models_under(folder: Path) -> list[Path]:
         entry
         for entry in entries
         if entry.is_file()
-        and (entry.suffix == ".onnx" or (entry.suffix == ".onnxtxt" and not entry.with_suffix(".onnx").exists()))
+        and (
+            entry.suffix == ".onnx"
+            or (entry.suffix == ".onnxtxt" and not entry.with_suffix(".onnx").exists())
+        )
     ]
     if [model.stem for model in models] == ["model"]:  # a case; a finding keeps its original below
         return models

@@ -128,7 +128,9 @@ class Envelope:
         cell = self.run.cells[value]
         if value not in self._reruns:
             return cell
-        return cell._replace(data=cell.data + WIDENING * (self._reruns[value][rerun] - cell.data).nan_to_num())
+        return cell._replace(
+            data=cell.data + WIDENING * (self._reruns[value][rerun] - cell.data).nan_to_num()
+        )
 
     def _data(self, value: ir.Value, rerun: int | None) -> Tensor:
         if rerun is None or value not in self._reruns:

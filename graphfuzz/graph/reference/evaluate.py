@@ -57,7 +57,9 @@ def evaluate(
     exact = not op.rounds and all(cell.exact for cell in present)
     keeps_infinity = op.takes_infinity and any(cell.infinite for cell in present)
     results = []
-    for (dtype, _), result, mask, open_mask in zip(types, as_list(op.compute(call, *data)), inherited, unspecified):
+    for (dtype, _), result, mask, open_mask in zip(
+        types, as_list(op.compute(call, *data)), inherited, unspecified
+    ):
         result, broken, infinite = _settle(result, dtype, keeps_infinity)
         broken, mask = union(broken, overflow), union(mask, stray)
         if broken is not None:

@@ -67,7 +67,11 @@ def _can_trap(step: Any, run: Run) -> bool:
 
 
 def _few_ulps(cell: Cell) -> Tensor | None:
-    return _FEW_ULPS * EPSILON[cell.dtype] * cell.data.abs().nan_to_num(posinf=0) if cell.dtype in FLOATS else None
+    return (
+        _FEW_ULPS * EPSILON[cell.dtype] * cell.data.abs().nan_to_num(posinf=0)
+        if cell.dtype in FLOATS
+        else None
+    )
 
 
 def _allow(value: ir.Value, cell: Cell, error: Tensor | None) -> Allowed:

@@ -42,7 +42,9 @@ def search(run: Run, free: Collection[ir.Value], random: Generator) -> bool:
         stale.remove(step)
         if violation and succeeded:
             tries[step] = tries.get(step, 0) + 1
-            changed = descent.improve(step, violation, tries[step]) if tries[step] <= _TRIES_PER_NODE else set()
+            changed = (
+                descent.improve(step, violation, tries[step]) if tries[step] <= _TRIES_PER_NODE else set()
+            )
             succeeded = bool(changed)
             stale.add(step)
             for later in steps:
@@ -69,7 +71,9 @@ class _Descent:
         leaves = [value for value in self.run.cells if value in behind and value in self.free]
         if attempt % _REDRAW_EVERY:
             gradients = self._gradients(leaves, path[::-1], culprit, violation)
-            moved = {leaf for leaf, g in zip(leaves, gradients) if g is not None and self._move(leaf, g, violation)}
+            moved = {
+                leaf for leaf, g in zip(leaves, gradients) if g is not None and self._move(leaf, g, violation)
+            }
             if moved:
                 return moved
         for leaf in leaves:  # a flat spot, or a local minimum
@@ -77,7 +81,9 @@ class _Descent:
             self.moves.pop(leaf, None)
         return set(leaves)
 
-    def _gradients(self, leaves: list[ir.Value], path: list[Step], culprit: Step, violation: Violation) -> Any:
+    def _gradients(
+        self, leaves: list[ir.Value], path: list[Step], culprit: Step, violation: Violation
+    ) -> Any:
         cells = self.run.cells
         shadows = {leaf: cells[leaf].data.to(torch.float64, copy=True).requires_grad_() for leaf in leaves}
         for step in path:
@@ -128,7 +134,9 @@ class _Descent:
         x = cell.data.numpy().astype(np.float64)
         luck = self.random.random(x.shape)
         last = self.moves.get(leaf, 0 * x)
-        size = np.where(last * direction > 0, 1.6 * abs(last), np.where(last == 0, 0.4 + abs(x) / 2, abs(last) / 2))
+        size = np.where(
+            last * direction > 0, 1.6 * abs(last), np.where(last == 0, 0.4 + abs(x) / 2, abs(last) / 2)
+        )
         move = direction * np.minimum(size * (0.7 + 0.6 * luck), 4 * _LARGE + abs(x))
         inward = direction * x < 0
         if violation == Violation.OVERFLOW:

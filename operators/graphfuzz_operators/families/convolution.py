@@ -14,6 +14,7 @@ from graphfuzz_operators.windows import SAME, draw_windows, extent, pad_spatial,
 
 
 class _Convolution(SumOfProducts):
+    sizes = ("kernel_shape", "group", "output_shape")
     ranks = range(3, 6)
 
     def draw_groups(self, d: Draw, channels: Term) -> tuple[Term, Term]:

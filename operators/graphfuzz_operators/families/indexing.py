@@ -85,7 +85,9 @@ class Gather(_Indexing):
 
     def draw(self, d: Draw) -> None:
         d.set(axis=d.maybe(d.axis(len(d.lead())), 0.8))
-        d.operand([d.integer(1, 4) for _ in range(d.choice((0, 1, 1, 2)))], d.dtype_for("indices"), weight=True)
+        d.operand(
+            [d.integer(1, 4) for _ in range(d.choice((0, 1, 1, 2)))], d.dtype_for("indices"), weight=True
+        )
 
     def shape(self, c: Call, x: Shape, indices: Shape) -> Shape:
         return _replace(x, c.from_front(c.axis, len(x)), *indices)
@@ -146,7 +148,7 @@ class Concat(_Indexing):
 
 @register
 class Split(_Indexing):
-    static = ("split",)
+    static = sizes = ("split",)
     weight = 2.0
 
     def draw(self, d: Draw) -> None:
@@ -163,7 +165,7 @@ class Split(_Indexing):
             rest = rest - sizes[-1]
         d.set(split=[*sizes, rest])
 
-    def sizes(self, c: Call, size: Term) -> list[Term]:
+    def parts(self, c: Call, size: Term) -> list[Term]:
         if c.split:
             return c.split
         part = ceil_div(size, c.output_count) if c.num_outputs else floor_div(size, c.output_count)
@@ -172,12 +174,12 @@ class Split(_Indexing):
 
     def shape(self, c: Call, x: Shape) -> list[Shape]:
         axis = c.from_front(c.axis, len(x))
-        sizes = self.sizes(c, x[axis])
+        sizes = self.parts(c, x[axis])
         c.require(len(sizes) == c.output_count, sum(sizes) == x[axis], *(size >= 0 for size in sizes))
         return [_replace(x, axis, size) for size in sizes]
 
     def compute(self, c: Call, x: Tensor) -> list[Tensor]:
-        return list(x.split(self.sizes(c, x.shape[c.axis]), c.axis))
+        return list(x.split(self.parts(c, x.shape[c.axis]), c.axis))
 
 
 @register
@@ -220,7 +222,9 @@ class Pad(_Indexing):
             flat = [amount for pair in reversed(amounts) for amount in pair]
             if value is None:
                 return F.pad(x, flat, value=c.value or 0)  # an attribute before opset 11
-            return torch.where(F.pad(torch.ones_like(x, dtype=torch.bool), flat), F.pad(x, flat), value.reshape(()))
+            return torch.where(
+                F.pad(torch.ones_like(x, dtype=torch.bool), flat), F.pad(x, flat), value.reshape(())
+            )
         for axis, (before, after) in enumerate(amounts):
             if before or after:
                 size = x.shape[axis]

@@ -71,7 +71,9 @@ class Gemm(SumOfProducts):
         alpha, beta = (c.alpha, c.beta) if a.is_floating_point() else (int(c.alpha), int(c.beta))
         return self._product(c, a, b, bias, alpha, beta)
 
-    def _product(self, c: Call, a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, beta: float) -> Tensor:
+    def _product(
+        self, c: Call, a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, beta: float
+    ) -> Tensor:
         a, b = a.T if c.transA else a, b.T if c.transB else b
         if bias is not None:
             return torch.addmm(bias, a, b, alpha=alpha, beta=beta)

@@ -140,6 +140,7 @@ class RMSNormalization(_OverLastAxes):
 
 
 class _OverChannels(_Standardize):
+    sizes = ("num_groups",)
     ranks = range(3, MAX_RANK + 1)
 
     def draw(self, d: Draw) -> None:

@@ -27,7 +27,9 @@ def _cells(x: Tensor, axes: list[Window], fill: float = 0) -> Tensor:
 
 def _torch_arguments(c: Call, axes: list[Window]) -> dict[str, Any] | None:
     """For torch's own pools, which Inductor lowers specially, if they can express this one."""
-    if len(axes) > 3 or any(a.before != a.after or 2 * a.before > a.kernel or a.size < a.kernel for a in axes):
+    if len(axes) > 3 or any(
+        a.before != a.after or 2 * a.before > a.kernel or a.size < a.kernel for a in axes
+    ):
         return None
     return {
         "kernel_size": [a.kernel for a in axes],
@@ -38,6 +40,7 @@ def _torch_arguments(c: Call, axes: list[Window]) -> dict[str, Any] | None:
 
 
 class _Pool(Operator):
+    sizes = ("kernel_shape",)
     ranks = range(3, 6)
     weight = 2.5
 

@@ -66,7 +66,7 @@ add("ArgMin", _ArgExtremum(largest=False))
 @register
 class TopK(_AlongAxis):
     since = 11
-    static = ("K",)
+    static = sizes = ("K",)
 
     def draw(self, d: Draw) -> None:
         x = d.lead()

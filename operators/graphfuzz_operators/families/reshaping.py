@@ -23,7 +23,7 @@ class _View(Movement):
 
 @register
 class Reshape(_View):
-    static = ("shape",)
+    static = sizes = ("shape",)
     weight = 3.0
 
     def draw(self, d: Draw) -> None:
@@ -134,7 +134,7 @@ class Transpose(Movement):
 
 @register
 class Expand(Movement):
-    static = ("shape",)
+    static = sizes = ("shape",)
     weight = 2.0
 
     def draw(self, d: Draw) -> None:

@@ -113,6 +113,7 @@ def _scaled(size: Term, scale: float) -> Term:
 class Resize(Operator):
     since = 11
     static = ("roi", "scales", "sizes")
+    sizes = ("sizes",)
     ranks = range(1, MAX_RANK + 1)
     weight = 2.5
     precision = FLOAT  # of the scales, and so of the coordinates

@@ -1,0 +1,3 @@
+from graphfuzz.cli import main
+
+main()

@@ -1,0 +1,158 @@
+"""The coordinator: it hands out tasks and books the reports, and imports no compiler and no torch."""
+
+import errno
+import os
+import secrets
+import signal
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from graphfuzz.campaign.folder import Folder
+from graphfuzz.campaign.known import read_known
+from graphfuzz.campaign.ledger import Ledger, Render
+from graphfuzz.campaign.pool import JobDied, LocalPool
+from graphfuzz.campaign.schedule import Schedule
+from graphfuzz.campaign.settings import Settings
+from graphfuzz.campaign.summary import Summary, summarize
+from graphfuzz.campaign.tasks import FuzzTask, OwnFault, Report
+from graphfuzz.errors import InputError, SetupError
+
+_GRACE_SECONDS = 10  # for the tasks that are running when the time is up
+_DEATHS_IN_A_ROW = 5
+
+
+class Observer(Protocol):
+    def progress(self, summary: Callable[[], Summary]) -> None:
+        """Called often; ask for the summary only when it will be shown."""
+
+    def notice(self, message: str) -> None: ...
+
+
+def run_campaign(path: Path, options: Mapping[str, Any], render: Render, observer: Observer) -> Summary:
+    """Start a campaign in `path`, or resume it. Options that are not given keep their stored values."""
+    _check_early(Settings().updated(options), resuming=path.exists())
+    try:
+        with Folder(path) as folder:
+            return _Coordinator(folder, options, render, observer).run()
+    except (OSError, sqlite3.OperationalError) as error:
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if full or getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            raise SetupError(
+                f"the disk of {path} is full ({error}). Free some space; the same -o resumes"
+            ) from None
+        raise
+
+
+def _check_early(settings: Settings, resuming: bool) -> None:
+    """So that a mistyped option leaves no folder behind."""
+    if settings.plugins or not resuming:
+        settings.targets()
+    if settings.known:
+        read_known(Path(settings.known))
+    if settings.operators or settings.exclude_operators or settings.dtypes:
+        settings.generation()
+
+
+class _Coordinator:
+    def __init__(
+        self, folder: Folder, options: Mapping[str, Any], render: Render, observer: Observer
+    ) -> None:
+        self.folder, self.observer = folder, observer
+        settings = Settings().updated(folder.store.get("settings", {})).updated(options)
+        self.settings = settings = (
+            replace(settings, seed=secrets.randbits(32)) if settings.seed is None else settings
+        )
+        backends = [target.name for target in settings.targets()]
+        if not backends:
+            raise InputError("no backend is installed; `graphfuzz backends` says what is missing")
+        known = read_known(Path(settings.known)) if settings.known else []
+        folder.store.set("settings", asdict(settings))
+        folder.store.set("known", list(map(asdict, known)))
+        folder.store.commit()
+        folder.sort_findings(known)
+        self.ledger = Ledger(folder, backends, known, render)
+        self.schedule = Schedule(settings, backends, self.ledger)
+        self.stopped = ""
+        self.deaths = 0
+
+    def run(self) -> Summary:
+        jobs = self.settings.jobs or min(os.cpu_count() or 1, 4)
+        with (
+            _stop_signals() as interrupted,
+            closing(LocalPool(jobs, self.settings, self.folder.scratch)) as pool,
+        ):
+            while not interrupted.is_set() and self._dispatch(pool):
+                for slot, answer in pool.collect(0.2):
+                    self._book(slot, answer)
+                self.observer.progress(self._summary)
+        self.ledger.save(last=True)
+        return replace(self._summary(), stopped=self.stopped, interrupted=interrupted.is_set())
+
+    def _summary(self) -> Summary:
+        return summarize(self.folder.path, self.folder.store)
+
+    def _dispatch(self, pool: LocalPool) -> bool:
+        """Whether there is anything left to wait for."""
+        schedule = self.schedule
+        for slot in range(pool.size):
+            if slot not in schedule.running and (task := schedule.assign(slot)):
+                pool.submit(slot, task)
+        overdue = time.monotonic() > schedule.deadline + _GRACE_SECONDS and self.ledger.attempts
+        return bool(schedule.running) and (not overdue or schedule.needs_an_answer)
+
+    def _book(self, slot: int, answer: Report | Exception) -> None:
+        if slot not in self.schedule.running:  # a job that died while idle is simply started again
+            return
+        if isinstance(answer, JobDied):
+            self.deaths += 1
+            if self.deaths >= _DEATHS_IN_A_ROW:
+                raise SetupError(f"jobs keep dying: {answer}")
+            task = self.schedule.running[slot][0]
+            if isinstance(task, FuzzTask):
+                fault = OwnFault(task.indices.start, f"{answer}, in one of the cases in {task.indices}\n")
+            else:
+                fault = OwnFault(task.failure.index, f"{answer}, in triage\n", task.failure.files)
+            answer = Report(own_faults=[fault])
+        elif isinstance(answer, Report):
+            self.deaths = 0
+        task, seconds = self.schedule.finish(slot, answer if isinstance(answer, Report) else None)
+        if isinstance(answer, Exception):
+            # A backend that was asked for by name must run, and so must the last one.
+            optional = not self.settings.backends and self.schedule.backends != [task.backend]
+            if not isinstance(answer, SetupError) or not optional:
+                raise answer
+            self._give_up(task.backend, str(answer))
+            return
+        self.ledger.book(task, answer, seconds)
+        if self.schedule.judges_nothing(task.backend):
+            reason = answer.own_faults[-1].trace.splitlines()[-1] if answer.own_faults else answer.excuse
+            self._give_up(
+                task.backend, f"no case on {task.backend} could be judged; the last was {reason[:300]}"
+            )
+
+    def _give_up(self, backend: str, reason: str) -> None:
+        if backend in self.schedule.backends:
+            self.schedule.backends.remove(backend)
+            if self.schedule.backends:
+                self.observer.notice(f"{reason}. Going on without it.")
+            else:
+                self.stopped = reason
+
+
+@contextmanager
+def _stop_signals() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM set a flag, so that they never land in the middle of booking a report."""
+    event = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda *_: event.set()) for number in numbers}
+    try:
+        yield event
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,95 @@
+"""A campaign's folder, held by one process at a time.
+
+Files are written before the database mentions them and removed after it has forgotten them, so a
+kill at any moment leaves at worst some files too many.
+"""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from graphfuzz.campaign.known import Known, first_match
+from graphfuzz.campaign.store import DATABASE, Store
+from graphfuzz.campaign.tasks import Failure, OwnFault
+from graphfuzz.errors import InputError
+from graphfuzz.files import PARTIAL, read_folder, write_folder
+from graphfuzz.triage.finding import Finding
+
+FINDINGS, KNOWN, FAILURES, OWN_FAULTS = "findings", "known", "failures", "graphfuzz-faults"
+_KEPT_OWN_FAULTS = 50
+
+
+def finding_path(campaign: Path, finding_id: str) -> Path:
+    known = campaign / KNOWN / finding_id
+    return known if known.exists() else campaign / FINDINGS / finding_id
+
+
+class Folder(ExitStack):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self.scratch = path.resolve() / ".scratch"
+        if path.exists() and (not path.is_dir() or (any(path.iterdir()) and not (path / DATABASE).exists())):
+            raise InputError(f"{path} exists and is not a campaign; give -o a new or empty folder")
+        with ExitStack() as opening:
+            try:
+                path.mkdir(parents=True, exist_ok=True)
+                lock = os.open(path, os.O_RDONLY)
+                opening.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{path} is in use by a running campaign") from None
+            if not os.access(path, os.W_OK):
+                raise InputError(f"{path} cannot be written to")
+            self.store = Store(path, writable=True)
+            opening.callback(self.store.close)
+            self._sweep()
+            opening.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+            self.scratch.mkdir(exist_ok=True)
+            self.push(opening.pop_all())
+
+    def _sweep(self) -> None:
+        waiting = {self._failure_path(failure) for failure in self.store.failures()}
+        leftovers = [self.scratch, *self.path.glob(f"*/.*{PARTIAL}")]
+        leftovers += [path for path in self.path.glob(f"{FAILURES}/*-[0-9]*") if path not in waiting]
+        for path in leftovers:
+            shutil.rmtree(path, ignore_errors=True)
+        for failure in self.store.failures():
+            if not self._failure_path(failure).is_dir():  # a user has removed it
+                self.store.remove_failure(failure.index)
+
+    def sort_findings(self, known: Sequence[Known]) -> None:
+        """`findings` holds only what is not known."""
+        for finding, _ in self.store.findings():
+            now, wanted = finding_path(self.path, finding.id), self._place(finding, known)
+            if now != wanted and now.exists():
+                wanted.parent.mkdir(exist_ok=True)
+                now.rename(wanted)
+
+    def write_finding(self, finding: Finding, files: Mapping[str, bytes], known: Sequence[Known]) -> None:
+        shutil.rmtree(finding_path(self.path, finding.id), ignore_errors=True)  # from just before a kill
+        write_folder(self._place(finding, known), files)
+
+    def write_failure(self, failure: Failure) -> None:
+        note = f"{failure.backend}:{failure.level}: {failure.verdict}: {failure.detail}\n"
+        write_folder(self._failure_path(failure), {**failure.files, "log.txt": note.encode()})
+
+    def read_failure(self, failure: Failure) -> dict[str, bytes]:
+        return read_folder(self._failure_path(failure))
+
+    def remove_failure(self, failure: Failure) -> None:
+        shutil.rmtree(self._failure_path(failure), ignore_errors=True)
+
+    def write_own_fault(self, fault: OwnFault) -> None:
+        path = self.path / OWN_FAULTS / f"{fault.index:09}"
+        if not path.exists() and len(list(path.parent.glob("*"))) < _KEPT_OWN_FAULTS:
+            write_folder(path, {**fault.files, "traceback.txt": fault.trace.encode()})
+
+    def _place(self, finding: Finding, known: Sequence[Known]) -> Path:
+        return self.path / (KNOWN if first_match(known, finding.signature) else FINDINGS) / finding.id
+
+    def _failure_path(self, failure: Failure) -> Path:
+        return self.path / FAILURES / f"{failure.backend}-{failure.index:09}"

@@ -1,0 +1,135 @@
+"""A job: it generates, checks and triages cases, with a worker for each backend."""
+
+import time
+import traceback
+from contextlib import ExitStack
+from pathlib import Path
+from random import Random
+from typing import Generic
+
+from graphfuzz.campaign.settings import Settings
+from graphfuzz.campaign.steering import avoids
+from graphfuzz.campaign.tasks import Failure, FuzzTask, OwnFault, Report, Task, TriageTask
+from graphfuzz.errors import InputError, SetupError
+from graphfuzz.oracle.check import Result, check
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.worker import Worker, open_workers
+from graphfuzz.triage.kind import C, Kind
+from graphfuzz.triage.recognize import recognize
+from graphfuzz.triage.symptom import symptom
+from graphfuzz.triage.triage import diagnose, document, fingerprint
+
+_REDUCE_SECONDS = 120
+_REDRAWS = 5
+_FATAL = (InputError, SetupError, OSError)  # no other case would fare better
+
+
+class Job(ExitStack, Generic[C]):
+    def __init__(self, settings: Settings, kind: Kind[C], scratch: Path | None) -> None:
+        super().__init__()
+        self.settings = settings
+        self.kind = kind
+        workers = self.enter_context(open_workers(settings.targets(), settings.limits(), scratch))
+        self.workers = {worker.target.name: worker for worker in workers}
+
+    def perform(self, task: Task) -> Report:
+        worker = self.workers[task.backend]
+        report = Report(worker.release.version)
+        if isinstance(task, FuzzTask):
+            self._fuzz(task, worker, report)
+        else:
+            try:
+                self._triage(task, worker, report)
+            except (SetupError, OSError):
+                raise
+            except Exception:
+                report.own_faults.append(
+                    OwnFault(task.failure.index, traceback.format_exc(), task.failure.files)
+                )
+        return report
+
+    def _seed(self, index: int) -> str:
+        return f"{self.settings.seed}/{index}"
+
+    def _fuzz(self, task: FuzzTask, worker: Worker, report: Report) -> None:
+        deadline = time.monotonic() + task.seconds
+        for index in task.indices:
+            case = None
+            try:
+                random = Random(self._seed(index))
+                case = self._generate(index, task, worker, random)
+                self._record(index, case, self._check(case, worker, random), task, worker, report)
+            except _FATAL:
+                raise
+            except Exception:
+                report.own_faults.append(OwnFault(index, traceback.format_exc(), _salvage(case)))
+            if time.monotonic() > deadline:
+                break
+
+    def _generate(self, index: int, task: FuzzTask, worker: Worker, random: Random) -> C:
+        for redraw in range(_REDRAWS):
+            seed = self._seed(index) + "+" * redraw
+            case = self.kind.generate(seed, worker, task.knowledge.steering)
+            if not task.knowledge.faults or not avoids(task.knowledge, self.kind.traits(case), random):
+                break
+        return case
+
+    def _check(self, case: C, worker: Worker, random: Random) -> Result:
+        """At the highest level and one drawn level. The worse verdict is the case's."""
+        *lower, highest = worker.levels
+        result = check(case, worker, highest)
+        if result.verdict != Verdict.PASS or not lower:
+            return result
+        weights = [0.3 if level in worker.backend.rare_levels else 1 for level in lower]
+        other = check(case, worker, random.choices(lower, weights)[0])
+        return other if other.verdict.is_finding else result
+
+    def _record(
+        self, index: int, case: C, result: Result, task: FuzzTask, worker: Worker, report: Report
+    ) -> None:
+        if result.verdict.is_finding:
+            if not self._is_repeat(case, result, task, worker, report):
+                where = index, result.backend, result.level
+                report.failures.append(
+                    Failure(*where, result.verdict, symptom(result), result.detail, case.files())
+                )
+        elif result.verdict == Verdict.UNSUPPORTED:
+            report.declined.update(case.features(result.outcome.place) if result.outcome.place else ())
+        else:
+            report.supported.update(case.features())
+        if not result.verdict.is_judged:
+            report.excuse = f"{result.verdict}: {result.detail}"
+        report.verdicts[result.verdict.value] += 1
+
+    def _is_repeat(self, case: C, result: Result, task: Task, worker: Worker, report: Report) -> bool:
+        known = recognize(self.kind, case, result, worker, [fault for fault, _ in task.knowledge.faults])
+        if known:
+            report.hits[known.finding] += 1
+        return known is not None
+
+    def _triage(self, task: TriageTask, worker: Worker, report: Report) -> None:
+        """Leaves the report empty if the failure does not happen again."""
+        failure = task.failure
+        case = self.kind.load(failure.files)
+        if any(fault.symptom == failure.symptom for fault, _ in task.knowledge.faults):
+            result = check(case, worker, failure.level)
+            if result.verdict.is_finding and self._is_repeat(case, result, task, worker, report):
+                return
+        diagnosis = diagnose(self.kind, case, worker, failure.level, _REDUCE_SECONDS)
+        if diagnosis is None:
+            return
+        mark = fingerprint(self.kind, diagnosis)
+        if all(fault.finding != mark.finding for fault, _ in task.knowledge.faults):
+            others = [other for other in self.workers.values() if other is not worker and other.is_usable()]
+            report.finding = document(self.kind, diagnosis, worker, others, self._seed(failure.index))
+            if report.finding is None:
+                return
+        report.fingerprint = mark
+        report.hits[mark.finding] += 1
+
+
+def _salvage(case: C | None) -> dict[str, bytes]:
+    try:
+        return case.files() if case else {}
+    except Exception:  # the same fault again
+        return {}

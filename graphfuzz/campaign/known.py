@@ -1,0 +1,70 @@
+"""Findings that are already known: they are counted, but not reported."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from graphfuzz.campaign.settings import read_toml
+from graphfuzz.errors import InputError
+from graphfuzz.files import read_text, write_text
+from graphfuzz.sandbox.target import choose
+from graphfuzz.triage.finding import Finding
+
+
+@dataclass(frozen=True)
+class Known:
+    signature: str = ""
+    pattern: str = ""  # a regular expression, searched for in the signature
+    link: str = ""
+    note: str = ""
+
+    def matches(self, signature: str) -> bool:
+        return bool(re.search(self.pattern, signature)) if self.pattern else signature == self.signature
+
+
+def first_match(entries: Iterable[Known], signature: str) -> Known | None:
+    return next((entry for entry in entries if entry.matches(signature)), None)
+
+
+def read_known(path: Path) -> list[Known]:
+    document = read_toml(path)
+    tables = document.pop("known", [])
+    if document or not isinstance(tables, list):
+        raise InputError(f"{path}: a file of known findings holds only [[known]] tables")
+    entries = []
+    for number, table in enumerate(tables, 1):
+        try:
+            entries.append(_entry(table))
+        except (InputError, re.error) as error:
+            raise InputError(f"{path}, entry {number}: {error}") from None
+    return entries
+
+
+def _entry(table: Any) -> Known:
+    if not isinstance(table, dict) or not all(isinstance(value, str) for value in table.values()):
+        raise InputError("its values must be text")
+    names = [field.name for field in fields(Known)]
+    entry = Known(**{choose("key", key, names): value for key, value in table.items()})
+    if bool(entry.signature) == bool(entry.pattern):
+        raise InputError("give either a signature or a pattern")
+    re.compile(entry.pattern)
+    return entry
+
+
+def add_known(path: Path, findings: Sequence[Finding]) -> int:
+    """Append those that the file does not yet cover, keeping what it holds. Returns how many."""
+    entries = read_known(path) if path.exists() else []
+    new = [finding for finding in findings if not first_match(entries, finding.signature)]
+    text = read_text(path) if path.exists() else ""
+    for finding in new:
+        note = f"{finding.id}, seen on {finding.version}: {finding.blamed}"
+        text += f'\n[[known]]\nsignature = {_quoted(finding.signature)}\nlink = ""\nnote = {_quoted(note)}\n'
+    write_text(path, text.lstrip("\n"))
+    return len(new)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")  # TOML escapes as JSON does

@@ -1,0 +1,123 @@
+"""Booking the jobs' reports, and what the campaign has learned from them."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from graphfuzz.campaign.folder import Folder
+from graphfuzz.campaign.known import Known, first_match
+from graphfuzz.campaign.steering import feature_weights
+from graphfuzz.campaign.tasks import Failure, FuzzTask, Knowledge, Report, Task
+from graphfuzz.triage.finding import Finding, Fingerprint
+
+# Files for a finding's folder that only the report layer can write.
+Render = Callable[[Finding], dict[str, bytes]]
+
+_WAITING_PER_SYMPTOM = 100
+_WAITING = 2000
+_TIMELINE_SECONDS = 2
+
+
+@dataclass
+class _Learned:
+    supported: Counter[str]
+    declined: Counter[str]
+    hits: Counter[str]
+    fingerprints: list[Fingerprint]
+    triaged: Counter[str] = field(default_factory=Counter)  # in this run, by symptom
+
+
+class Ledger:
+    def __init__(
+        self, folder: Folder, backends: Sequence[str], known: Sequence[Known], render: Render
+    ) -> None:
+        self.folder, self.store = folder, folder.store
+        store = self.store
+        self.known, self.render = known, render
+        self.attempts = store.counts("verdicts").total() + store.counts("events")["lost cases"]
+        self.next_index: int = store.get("next index", 0)
+        self.waiting = store.failures()
+        self.has_new_finding = any(not first_match(known, f.signature) for f, _ in store.findings())
+        self._versions: dict[str, str] = store.get("versions", {})
+        self._born = time.monotonic() - store.get("seconds", 0.0)
+        self._last_point = 0.0
+        self._learned = {
+            name: _Learned(
+                *(store.counts(t, name) for t in ("supported", "declined", "hits")), store.fingerprints(name)
+            )
+            for name in backends
+        }
+
+    def knowledge(self, backend: str) -> Knowledge:
+        learned = self._learned[backend]
+        faults = [(mark, learned.hits[mark.finding]) for mark in learned.fingerprints]
+        return Knowledge(feature_weights(learned.supported, learned.declined), faults)
+
+    def next_failure(self, backend: str, taken: Collection[int]) -> Failure | None:
+        """One with the symptom that has had the least attention, since that is the likeliest to be new."""
+        triaged = self._learned[backend].triaged
+        free = (f for f in self.waiting if f.backend == backend and f.index not in taken)
+        return min(free, key=lambda failure: triaged[failure.symptom], default=None)
+
+    def take(self, failure: Failure) -> Failure:
+        self._learned[failure.backend].triaged[failure.symptom] += 1
+        return replace(failure, files=self.folder.read_failure(failure))
+
+    def book(self, task: Task, report: Report, seconds: float) -> None:
+        """All of a report is kept, or none of it."""
+        store, backend, learned = self.store, task.backend, self._learned[task.backend]
+        if report.version and self._versions.get(backend) != report.version:
+            self._versions[backend] = report.version
+            store.set("versions", self._versions)
+        for topic in ("supported", "declined", "hits"):
+            getattr(learned, topic).update(getattr(report, topic))
+            store.count(backend, topic, getattr(report, topic))
+        for fault in report.own_faults:
+            self.folder.write_own_fault(fault)
+        store.count(backend, "events", {"own faults": len(report.own_faults)})
+        if isinstance(task, FuzzTask):
+            self._book_cases(backend, report)
+        else:
+            self._book_triage(task.failure, report)
+        store.count(backend, "seconds", {"fuzz" if isinstance(task, FuzzTask) else "triage": seconds})
+        self.save()
+        if not isinstance(task, FuzzTask):
+            self.folder.remove_failure(task.failure)
+
+    def save(self, last: bool = False) -> None:
+        age = time.monotonic() - self._born
+        self.store.set("seconds", age)
+        self.store.set("next index", self.next_index)
+        if last or age > self._last_point + max(_TIMELINE_SECONDS, age / 500):
+            self._last_point = age
+            self.store.add_timeline(age, {"cases": self.attempts})
+        self.store.commit()
+
+    def _book_cases(self, backend: str, report: Report) -> None:
+        self.attempts += report.attempts
+        self.store.count(backend, "verdicts", report.verdicts)
+        self.store.count(backend, "events", {"lost cases": len(report.own_faults)})
+        for failure in report.failures:
+            alike = sum((f.backend, f.symptom) == (backend, failure.symptom) for f in self.waiting)
+            if alike >= _WAITING_PER_SYMPTOM or (alike and len(self.waiting) >= _WAITING):
+                self.store.count(backend, "events", {"dropped": 1})
+                continue
+            self.folder.write_failure(failure)
+            self.store.add_failure(failure)
+            self.waiting.append(replace(failure, files={}))
+
+    def _book_triage(self, failure: Failure, report: Report) -> None:
+        if report.finding and not self.store.has_finding(report.finding[0].id):
+            finding, files = report.finding
+            self.folder.write_finding(finding, files | self.render(finding), self.known)
+            self.store.add_finding(finding, time.monotonic() - self._born)
+            self.has_new_finding |= not first_match(self.known, finding.signature)
+        marks = self._learned[failure.backend].fingerprints
+        if report.fingerprint and report.fingerprint not in marks:
+            marks.append(report.fingerprint)
+            self.store.add_fingerprint(failure.backend, report.fingerprint)
+        if not report.hits and not report.own_faults:
+            self.store.count(failure.backend, "events", {"unconfirmed": 1})
+        self.store.remove_failure(failure.index)
+        self.waiting = [other for other in self.waiting if other.index != failure.index]

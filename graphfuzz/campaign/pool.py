@@ -1,0 +1,108 @@
+"""Jobs as local processes."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+from graphfuzz.campaign.settings import Settings
+from graphfuzz.campaign.tasks import Report, Task
+from graphfuzz.errors import InputError, SetupError
+from graphfuzz.sandbox.worker import ONE_THREAD
+from graphfuzz_backends.worker import die_with_parent
+
+
+class JobDied(Exception):
+    pass
+
+
+class LocalPool:
+    """Each slot takes one task at a time. Its answer is a report, or the exception that stopped it."""
+
+    def __init__(self, size: int, settings: Settings, scratch: Path) -> None:
+        self.size = size
+        self._setup = settings, scratch
+        self._jobs: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
+
+    def submit(self, slot: int, task: Task) -> None:
+        if slot not in self._jobs:
+            self._jobs[slot] = self._start()
+        with suppress(ConnectionError):  # `collect` then finds it dead
+            self._jobs[slot][1].send(task)
+
+    def collect(self, seconds: float) -> list[tuple[int, Report | Exception]]:
+        ready = wait([connection for _, connection in self._jobs.values()], seconds)
+        return [(slot, self._receive(slot)) for slot, (_, pipe) in list(self._jobs.items()) if pipe in ready]
+
+    def close(self) -> None:
+        for process, _ in self._jobs.values():
+            process.terminate()
+        for slot in list(self._jobs):
+            self._reap(slot)
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-c",
+                    f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})",
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | ONE_THREAD,
+                start_new_session=True,  # Ctrl-C is the coordinator's to handle
+            )
+        connection = Connection(ours.detach())
+        connection.send(self._setup)
+        return process, connection
+
+    def _receive(self, slot: int) -> Report | Exception:
+        try:
+            return self._jobs[slot][1].recv()
+        except (EOFError, OSError):
+            return JobDied(f"the job's process ended with status {self._reap(slot)}")
+
+    def _reap(self, slot: int) -> int:
+        process, connection = self._jobs.pop(slot)
+        try:
+            return process.wait(2)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            return process.wait()
+        finally:
+            connection.close()
+
+
+def serve(descriptor: int, parent: int) -> None:
+    die_with_parent(parent)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    connection = Connection(descriptor)
+    try:
+        _work(connection)
+    except (InputError, SetupError, OSError) as error:
+        with suppress(OSError):
+            connection.send(error)
+    except (EOFError, SystemExit):
+        pass
+    os._exit(0)  # tearing torch down takes half a second
+
+
+def _work(connection: Connection) -> None:
+    from graphfuzz.campaign.job import Job
+    from graphfuzz.graph.kind import GraphKind
+
+    settings, scratch = connection.recv()
+    with Job(settings, GraphKind(settings.generation()), scratch) as job:
+        while True:
+            try:
+                connection.send(job.perform(connection.recv()))
+            except SetupError as error:  # of one backend; the others may do
+                connection.send(error)

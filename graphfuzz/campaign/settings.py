@@ -1,0 +1,132 @@
+"""A campaign's options, from flags, a TOML file, or the campaign's own store."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from graphfuzz.errors import InputError
+from graphfuzz.files import read_text
+from graphfuzz.sandbox.target import Target, choose, select_targets
+from graphfuzz.sandbox.worker import Limits
+
+if TYPE_CHECKING:
+    from graphfuzz.graph.generate.options import Options
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"m": 2**20, "g": 2**30}
+_ALIASES = {"backend": "backends", "plugin": "plugins", "operator": "operators", "dtype": "dtypes"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    backends: tuple[str, ...] = ()  # none means all that are usable
+    mode: str = "graph"
+    time: float | None = None  # seconds, for this run
+    cases: int | None = None  # in all, over every run
+    seed: int | None = None  # drawn when a campaign starts without one
+    nodes: int = 10
+    jobs: int | None = None
+    operators: tuple[str, ...] = ()
+    exclude_operators: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    solver: str = "auto"
+    timeout: float | None = None
+    memory: int = Limits.memory
+    triage: bool = True
+    known: str | None = None
+    plugins: tuple[str, ...] = ()
+
+    def updated(self, options: Mapping[str, Any]) -> Self:
+        changes = parse_options(options)
+        if changes.keys() & {"time", "cases"}:  # a new end replaces the old one, of either kind
+            changes = {"time": None, "cases": None} | changes
+        return replace(self, **changes)
+
+    def targets(self) -> list[Target]:
+        return select_targets(self.backends, [Path(plugin) for plugin in self.plugins])
+
+    def limits(self) -> Limits:
+        return Limits(self.timeout, self.memory)
+
+    def generation(self) -> "Options":
+        from graphfuzz.graph.generate.options import Menu, Options  # which imports torch
+
+        menu = Menu.parse(self.operators, self.exclude_operators, self.dtypes)
+        return Options(self.nodes, menu, always_solve=self.solver == "z3")
+
+
+def parse_options(options: Mapping[str, Any], base: Path = Path()) -> dict[str, Any]:
+    """From the way that a user writes them. None means not given; paths are relative to `base`."""
+    parsed = {}
+    for written, value in options.items():
+        name = written.replace("-", "_")
+        name = choose("option", _ALIASES.get(name, name), [field.name for field in fields(Settings)])
+        if value is not None:
+            parsed[name] = _parse(name, value, base)
+    return parsed
+
+
+def _parse(name: str, value: Any, base: Path) -> Any:
+    match name, value:
+        case (("time" | "timeout"), str() | int() | float()) if not isinstance(value, bool):
+            return parse_duration(name, value)
+        case "memory", str() | int():
+            return parse_memory(value)
+        case (("cases" | "nodes" | "jobs" | "seed"), int()) if not isinstance(value, bool):
+            if value < (least := int(name != "seed")):
+                raise InputError(f"{name} must be at least {least}, not {value}")
+            return value
+        case "triage", bool():
+            return value
+        case "solver", str():
+            return choose(name, value, ("auto", "z3"))
+        case "mode", str():
+            return choose(name, value, ("graph",))
+        case "known", str() | Path():
+            return str((base / value).resolve())
+        case (("backends" | "plugins" | "operators" | "exclude_operators" | "dtypes"), _):
+            items = list(value) if isinstance(value, list | tuple) else [value]
+            if all(isinstance(item, str | Path) for item in items):
+                if name == "plugins":
+                    return tuple(str((base / item).resolve()) for item in items)
+                return tuple(items if name == "backends" else re.findall(r"[^\s,]+", ",".join(items)))
+    raise InputError(f"{value!r} is not a valid value for {name}")
+
+
+def parse_duration(name: str, value: str | float) -> float:
+    text = str(value).lower().replace(" ", "")
+    parts = re.findall(r"(\d+(?:\.\d+)?)([smhd]?)", text)
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if "".join(map("".join, parts)) != text or seconds <= 0:
+        raise InputError(f"{name} {value!r} is not a duration above zero, such as 90s, 20m or 1h30m")
+    return seconds
+
+
+def parse_memory(value: str | int) -> int:
+    parsed = re.fullmatch(r"(\d+(?:\.\d+)?) ?([mg])(?:i?b)?", str(value).lower())
+    size = value if isinstance(value, int) else int(float(parsed[1]) * _BYTES[parsed[2]]) if parsed else 0
+    if size < 2**26:
+        raise InputError(f"memory {value!r} is not a size of at least 64M, such as 512M or 4G")
+    return size
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The options that the file sets, checked, and with its paths relative to it."""
+    written = read_toml(path)
+    output = written.pop("output", None)
+    try:
+        if not isinstance(output, str | None):
+            raise InputError(f"{output!r} is not a valid value for output")
+        return parse_options(written, path.parent) | ({"output": path.parent / output} if output else {})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

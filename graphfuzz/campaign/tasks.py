@@ -1,0 +1,73 @@
+"""What the coordinator asks of a job, and what comes back. Nothing here refers to a shared disk."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from graphfuzz.triage.finding import Finding, Fingerprint
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What the campaign has learned about one backend."""
+
+    steering: Mapping[str, float]  # the chance that a drawn feature is kept
+    faults: Sequence[tuple[Fingerprint, int]]  # with how often each has been hit
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A failing case that is not yet triaged."""
+
+    index: int
+    backend: str
+    level: str
+    verdict: str
+    symptom: str
+    detail: str
+    files: Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
+class FuzzTask:
+    backend: str
+    knowledge: Knowledge
+    indices: range
+    seconds: float  # it stops early once these are spent
+
+
+@dataclass(frozen=True)
+class TriageTask:
+    backend: str
+    knowledge: Knowledge
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class OwnFault:
+    """graphfuzz itself failed on a case."""
+
+    index: int
+    trace: str
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass
+class Report:
+    version: str = ""
+    verdicts: Counter[str] = field(default_factory=Counter)
+    supported: Counter[str] = field(default_factory=Counter)  # by feature
+    declined: Counter[str] = field(default_factory=Counter)
+    excuse: str = ""  # why the last case that was not judged was not
+    hits: Counter[str] = field(default_factory=Counter)  # by finding
+    failures: list[Failure] = field(default_factory=list)
+    own_faults: list[OwnFault] = field(default_factory=list)
+    fingerprint: Fingerprint | None = None
+    finding: tuple[Finding, dict[str, bytes]] | None = None
+
+    @property
+    def attempts(self) -> int:
+        return self.verdicts.total() + len(self.own_faults)
+
+
+Task = FuzzTask | TriageTask

@@ -1,0 +1,40 @@
+"""`graphfuzz backends`"""
+
+from typing import Any
+
+from graphfuzz.cli import common
+from graphfuzz.errors import SetupError
+from graphfuzz.report.terminal import console, headline, table
+from graphfuzz.sandbox.target import Target, known_targets
+from graphfuzz.sandbox.worker import Worker
+
+
+def backends(plugins: common.Plugins = None, json: common.Json = False) -> None:
+    """List the backends: which are usable, at which levels, and why the others are not."""
+    rows = [_probe(target) for target in known_targets(plugins or ()).values()]
+    if json:
+        common.print_json({"backends": rows})
+        return
+    grid = table("backend", "version", "levels", "notes")
+    for row in rows:
+        grid.add_row(
+            row["name"], row["version"] or "-", ", ".join(row["levels"]), headline(row["reason"], 400)
+        )
+    console().print(grid)
+
+
+def _probe(target: Target) -> dict[str, Any]:
+    row = {"name": target.name, "usable": False, "version": None, "levels": [], "reason": target.missing()}
+    if row["reason"]:
+        return row
+    try:
+        with Worker(target) as worker:
+            release = worker.release
+    except SetupError as error:
+        return row | {"reason": str(error)}
+    return row | {
+        "usable": True,
+        "version": release.version,
+        "levels": release.levels,
+        "reason": release.note,
+    }

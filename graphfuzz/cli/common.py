@@ -1,0 +1,88 @@
+"""Exit codes, and the options that several commands share."""
+
+import json
+from collections.abc import Iterable
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer import Option
+
+from graphfuzz.campaign.summary import Summary
+from graphfuzz.oracle.verdict import Verdict
+
+
+class Exit(IntEnum):
+    NOTHING_FOUND = 0
+    FINDING = 1
+    BAD_INPUT = 2
+    OWN_FAULT = 3
+    NOTHING_JUDGED = 125  # `git bisect run` skips on it
+    INTERRUPTED = 130
+
+
+def exit_for_verdicts(verdicts: Iterable[Verdict]) -> NoReturn:
+    seen = set(verdicts)
+    if any(verdict.is_finding for verdict in seen):
+        raise typer.Exit(Exit.FINDING)
+    raise typer.Exit(Exit.NOTHING_FOUND if Verdict.PASS in seen else Exit.NOTHING_JUDGED)
+
+
+def exit_for_campaign(summary: Summary) -> NoReturn:
+    if summary.interrupted:
+        raise typer.Exit(Exit.INTERRUPTED)
+    if summary.findings or summary.untriaged:
+        raise typer.Exit(Exit.FINDING)
+    if summary.judged and not summary.stopped:
+        raise typer.Exit(Exit.NOTHING_FOUND)
+    raise typer.Exit(Exit.OWN_FAULT if summary.own_faults > summary.cases else Exit.NOTHING_JUDGED)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2))
+
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Backends = Annotated[
+    list[str] | None,
+    Option("-b", "--backend", metavar="NAME[:LEVEL,...]", help="A backend to test; repeat it for more."),
+]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", metavar="FILE", help="A Python file with more backends.")
+]
+Timeout = Annotated[
+    str | None, Option(metavar="DURATION", help="The limit for one compile and run, such as 30s.")
+]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="The limit for one worker. [default: 4G]")]
+KnownFile = Annotated[
+    Path | None, Option("--known", metavar="FILE", help="Findings to count but not report.")
+]
+
+Nodes = Annotated[int | None, Option(metavar="K", help="Operators in each graph. [default: 10]")]
+Operators = Annotated[
+    list[str] | None, Option("--operators", "--ops", metavar="A,B", help="Use only these operators.")
+]
+ExcludedOperators = Annotated[
+    list[str] | None,
+    Option("--exclude-operators", "--exclude-ops", metavar="A,B", help="Leave these operators out."),
+]
+Dtypes = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Use only these dtypes, such as float32,int64.")
+]
+Solver = Annotated[
+    str | None, Option(metavar="auto|z3", help="z3 sends every node through Z3. [default: auto]")
+]
+
+Inputs = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="Inputs as .npz, .npy or .pb; repeat it for several files."),
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="NAME=SIZES", help="Set a symbolic dim (batch=4) or an input's shape (x=4,3)."),
+]
+InputSeed = Annotated[int, Option("--seed", min=0, metavar="S", help="For the input search.")]
+MaxElements = Annotated[
+    int | None, Option(min=1, metavar="N", help="The largest tensor to accept. [default: 134217728]")
+]

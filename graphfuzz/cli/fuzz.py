@@ -1,0 +1,61 @@
+"""`graphfuzz fuzz`"""
+
+import time as clock
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from graphfuzz.campaign.campaign import run_campaign
+from graphfuzz.campaign.settings import read_config
+from graphfuzz.cli import common
+from graphfuzz.report.bug_report import finding_files
+from graphfuzz.report.progress import Progress
+from graphfuzz.report.terminal import print_summary
+
+
+def fuzz(
+    backends: common.Backends = None,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="DIR", help="The campaign's folder; the same one resumes."),
+    ] = None,
+    time: Annotated[str | None, Option(metavar="DURATION", help="How long to run now, such as 8h.")] = None,
+    cases: Annotated[
+        int | None, Option(metavar="N", help="Stop when the campaign has this many in all.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="[default: random]")] = None,
+    nodes: common.Nodes = None,
+    jobs: Annotated[
+        int | None, Option("-j", "--jobs", metavar="J", help="[default: the cores, up to 4]")
+    ] = None,
+    mode: Annotated[str | None, Option(metavar="graph", help="The kind of case.")] = None,
+    operators: common.Operators = None,
+    exclude_operators: common.ExcludedOperators = None,
+    dtypes: common.Dtypes = None,
+    solver: common.Solver = None,
+    triage: Annotated[
+        bool | None, Option(help="Without it, only count verdicts and save raw failures.")
+    ] = None,
+    known: common.KnownFile = None,
+    timeout: common.Timeout = None,
+    memory: common.Memory = None,
+    plugins: common.Plugins = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Options in TOML; flags override them.")
+    ] = None,
+    json: common.Json = False,
+) -> None:
+    """Run a campaign, until --time or --cases is reached or it is interrupted."""
+    flags = {name: value for name, value in locals().items() if value not in (None, [])}
+    options: dict[str, Any] = (read_config(config) if config else {}) | flags
+    for name in ("config", "json"):
+        options.pop(name, None)
+    folder = Path(options.pop("output", None) or clock.strftime("graphfuzz-runs/%Y%m%d-%H%M%S"))
+    with Progress() as progress:
+        summary = run_campaign(folder, options, finding_files, progress)
+    if json:
+        common.print_json(summary.to_json())
+    else:
+        print_summary(summary)
+    common.exit_for_campaign(summary)

@@ -1,0 +1,74 @@
+"""`graphfuzz reduce`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from graphfuzz.campaign.settings import parse_duration
+from graphfuzz.cli import common
+from graphfuzz.errors import InputError
+from graphfuzz.files import require_unused, write_folder
+from graphfuzz.oracle.check import check_everywhere
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.report.bug_report import finding_files
+from graphfuzz.report.terminal import counted, headline, say
+
+
+def reduce(
+    path: Annotated[Path, Argument(metavar="PATH", help="A model, case or finding.")],
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="DIR", help="A new or empty folder for the finding.")
+    ],
+    backends: common.Backends = None,
+    inputs: common.Inputs = None,
+    shapes: common.Shapes = None,
+    seed: common.InputSeed = 0,
+    max_elements: common.MaxElements = None,
+    time: Annotated[str, Option(metavar="DURATION", help="Stop reducing after this long.")] = "30m",
+    timeout: common.Timeout = None,
+    memory: common.Memory = None,
+    plugins: common.Plugins = None,
+    json: common.Json = False,
+) -> None:
+    """Reduce a failing model, blame a pass, and write a finding's folder."""
+    from graphfuzz.cli.replay import Replay
+    from graphfuzz.graph.kind import GraphKind
+    from graphfuzz.graph.load.cases import load_cases
+    from graphfuzz.triage.triage import triage
+
+    seconds = parse_duration("time", time)
+    require_unused(output)
+    found, verdicts = None, set()
+    with Replay(backends, plugins, timeout, memory) as replay:
+        models = [model for _, model in replay.models([path])]
+        if len(models) > 1:
+            raise InputError(f"{path} holds {len(models)} models; name one")
+        for case in load_cases(models[0], replay.loading(inputs, shapes, seed, max_elements)).values():
+            for worker in replay.workers_for(models[0]):
+                if found is None:
+                    results = check_everywhere(case, [worker])
+                    verdicts |= {result.verdict for result in results}
+                    found = triage(GraphKind(), case, worker, results, seconds)
+    if found is None:
+        seen = ", ".join(sorted(verdicts))
+        flaky = any(verdict.is_finding for verdict in verdicts)
+        reason = f"it failed once ({seen}), but not again" if flaky else f"it does not fail ({seen})"
+        say(f"Nothing to reduce in {path}: {reason}", stderr=json)
+        if json:
+            common.print_json(
+                {"id": None, "path": None, "verdict": min(verdicts, default=None), "detail": reason}
+            )
+        common.exit_for_verdicts([Verdict.INCONCLUSIVE] if flaky else verdicts)
+    finding, files = found
+    write_folder(output, files | finding_files(finding))
+    finding.path = str(output)
+    if json:
+        common.print_json(finding.to_json())
+    else:
+        say(f"{finding.id}: {finding.verdict} at level {finding.level}, blamed on {finding.blamed}")
+        say(f"{headline(finding.detail, 600)}\n\n{finding.text}\n")
+        say(
+            f"Reduced from {counted(finding.original_nodes, 'node')} to {finding.nodes}. See {output / 'report.md'}"
+        )
+    common.exit_for_verdicts([Verdict(finding.verdict)])

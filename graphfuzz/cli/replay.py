@@ -1,0 +1,67 @@
+"""What `repro` and `reduce` share: finding models, loading them, and choosing their backends."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from graphfuzz.campaign.settings import Settings
+from graphfuzz.errors import InputError
+from graphfuzz.files import read_text
+from graphfuzz.graph.load.cases import Loading, unoptimized
+from graphfuzz.graph.load.model import find_models
+from graphfuzz.graph.reference.run import MAX_ELEMENTS
+from graphfuzz.report.bug_report import FINDING_FILE
+from graphfuzz.report.terminal import say
+from graphfuzz.sandbox.target import Target, known_targets
+from graphfuzz.sandbox.worker import Worker
+
+_TIMEOUT = "10m"  # a user's model may be far larger than a generated one
+
+
+class Replay(ExitStack):
+    def __init__(
+        self, backends: list[str] | None, plugins: list[Path] | None, timeout: str | None, memory: str | None
+    ) -> None:
+        super().__init__()
+        options = {"backends": backends, "plugins": plugins, "timeout": timeout or _TIMEOUT, "memory": memory}
+        self.settings = Settings().updated(options)
+        self.settings.targets()  # a mistyped name fails before any work
+        self._workers: dict[Target, Worker] = {}
+
+    def loading(
+        self, inputs: list[Path] | None, shapes: list[str] | None, seed: int, max_elements: int | None
+    ) -> Loading:
+        fallback = unoptimized(self._worker(known_targets()["onnxruntime"]))
+        return Loading(inputs or (), shapes or (), seed, max_elements or MAX_ELEMENTS, [fallback])
+
+    def models(self, paths: Sequence[Path]) -> list[tuple[Path, Path]]:
+        """Each with the path to call it by: a case's folder, unless the file itself was named."""
+        return [
+            (model.parent if model != path and model.stem == "model" else model, model)
+            for path in paths
+            for model in find_models(path)
+        ]
+
+    def workers_for(self, model: Path) -> list[Worker]:
+        settings = self.settings
+        if not settings.backends and (recorded := _recorded_backend(model.with_name(FINDING_FILE))):
+            settings = settings.updated({"backends": recorded})
+        workers = list(map(self._worker, settings.targets()))
+        if settings.backends:
+            return workers
+        for worker in (worker for worker in workers if not worker.is_usable()):
+            say(f"graphfuzz: skipping {worker.target.name}; `graphfuzz backends` says why", stderr=True)
+        return [worker for worker in workers if worker.is_usable()]
+
+    def _worker(self, target: Target) -> Worker:
+        if target not in self._workers:
+            self._workers[target] = self.enter_context(Worker(target, self.settings.limits()))
+        return self._workers[target]
+
+
+def _recorded_backend(path: Path) -> str | None:
+    try:
+        return str(json.loads(read_text(path))["backend"]) if path.is_file() else None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged; name a backend with -b") from None

@@ -1,0 +1,1 @@
+"""Edits that make a graph simpler. Triage keeps those after which it still fails."""

@@ -1,0 +1,146 @@
+"""A copy of a case to change, and the checks that make the result a valid case again."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from graphfuzz.errors import InputError
+from graphfuzz.graph.build import initializer
+from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.reference.plan import Plan, Step
+from graphfuzz.graph.reference.run import Run
+
+Edit: TypeAlias = Callable[[], GraphCase | None]
+
+
+class Refused(Exception):
+    """The edit does not apply after all."""
+
+
+def edit(case: GraphCase, change: Callable[..., None], *arguments: Any) -> Edit:
+    """`change(editor, *arguments)`, put off until it is needed."""
+
+    def apply() -> GraphCase | None:
+        editor = Editor(case)
+        try:
+            change(editor, *arguments)
+            return editor.finish()
+        except (Refused, InputError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return None
+
+    return apply
+
+
+class Editor:
+    """Edits name steps and values of the original case; `node` and `value` give their copies."""
+
+    def __init__(self, case: GraphCase) -> None:
+        self.case = case
+        self.model = case.model.clone()
+        self.graph = self.model.graph
+        self.inputs = dict(case.inputs)
+        self._nodes = dict(zip(case.model.graph, self.graph))
+        self._values = {value.name: value for value in _all_values(self.graph)}
+
+    def node(self, step: Step) -> ir.Node:
+        return self._nodes[step.node]
+
+    def value(self, original: ir.Value) -> ir.Value:
+        return self._values[original.name]
+
+    def recorded(self, original: ir.Value) -> Any:
+        cell = self.case.run.cells[original]
+        array = cell.to_numpy()
+        if not cell.shape_known or not isinstance(array, np.ndarray):
+            raise Refused
+        return array
+
+    def leaf(self, array: Any, constant: bool) -> ir.Value:
+        prefix = "c" if constant else "x"
+        name = next(
+            name for n in range(len(self._values) + 1) if (name := f"{prefix}{n}") not in self._values
+        )
+        if constant:
+            value = initializer(name, array)
+            self.graph.register_initializer(value)
+        else:
+            value = ir.Value(name=name)
+            self.graph.inputs.append(value)
+            self.inputs[name] = np.asarray(array)
+        self._values[name] = value
+        return value
+
+    def redirect(self, old: ir.Value, new: ir.Value) -> None:
+        """Whatever read `old` now reads `new`."""
+        for node, index in list(old.uses()):
+            node.replace_input_with(index, new)
+
+    def assign(self, original: ir.Value, array: Any) -> None:
+        """Give a leaf other contents."""
+        value = self.value(original)
+        if value.name in self.inputs:
+            self.inputs[value.name] = np.asarray(array)
+        elif producer := value.producer():
+            producer.attributes.clear()
+            producer.attributes["value"] = ir.AttrTensor("value", ir.Tensor(np.asarray(array)))
+        else:
+            value.const_value = ir.Tensor(np.asarray(array), name=value.name)
+
+    def set_outputs(self, values: Iterable[ir.Value]) -> None:
+        outputs = list(dict.fromkeys(values))
+        if not outputs:
+            raise Refused
+        self.graph.outputs.clear()
+        self.graph.outputs.extend(outputs)
+
+    def finish(self) -> GraphCase:
+        self._remove_unused()
+        plan = Plan(self.model)
+        if not plan.steps:
+            raise Refused
+        before = self.case.run
+        run = Run(plan, plan.leaves(self.inputs), before.fallbacks, before.max_elements).complete()
+        self._retype(run)
+        inputs = {
+            value.name: self.inputs[value.name] for value in self.graph.inputs if value.name in self.inputs
+        }
+        case = GraphCase(self.model, inputs, run=run)
+        onnx.checker.check_model(case.onnx_bytes, full_check=True)
+        return case
+
+    def _remove_unused(self) -> None:
+        for node in reversed(self.graph):
+            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+                for subgraph_node in [*ir.traversal.RecursiveGraphIterator([node])][1:]:
+                    for index in range(len(subgraph_node.inputs)):
+                        subgraph_node.replace_input_with(index, None)
+                self.graph.remove(node, safe=True)
+        for value in _all_values(self.graph):
+            if value.producer() is None and not value.uses() and not value.is_graph_output():
+                if value.is_initializer():
+                    del self.graph.initializers[value.name or ""]
+                if value.is_graph_input():
+                    self.graph.inputs.remove(value)
+
+    def _retype(self, run: Run) -> None:
+        """Only inputs and outputs are typed. A symbolic dim stays while its value's shape is unchanged."""
+        before = {value.name: cell for value, cell in self.case.run.cells.items()}
+        for value, cell in run.cells.items():
+            if not value.is_graph_input() and not value.is_graph_output():
+                value.type = value.shape = None
+            elif cell.shape_known and hasattr(cell.data, "shape"):
+                shape = tuple(cell.data.shape)
+                symbolic = value.is_graph_input() and value.shape is not None and value.name in before
+                if not symbolic or shape != tuple(before[value.name].data.shape):
+                    value.shape = ir.Shape(shape)
+                value.type = ir.TensorType(cell.dtype or ir.DataType.from_numpy(cell.data.dtype))
+        if self.model.ir_version < 4:  # where every initializer had to be an input too
+            self.model.ir_version = 4
+
+
+def _all_values(graph: ir.Graph) -> list[ir.Value]:
+    produced = (value for node in graph for value in node.outputs)
+    return list(dict.fromkeys([*graph.inputs, *graph.initializers.values(), *produced]))

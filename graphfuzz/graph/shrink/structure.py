@@ -1,0 +1,130 @@
+"""Edits that remove or replace nodes."""
+
+from collections.abc import Collection, Sequence
+
+import onnx_ir as ir
+
+from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.reference.plan import Step
+from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit
+
+# What stands in for a node that a fault needs only to be there, simplest first.
+STAND_INS = ("Identity", "Neg", "Abs", "Not")
+_ALONE_UP_TO = 60  # nodes
+
+
+def drop_outputs(case: GraphCase) -> list[Edit]:
+    outputs = list(case.model.graph.outputs)
+    if len(outputs) < 2:
+        return []
+    choices = [[output] for output in outputs]
+    choices += [[other for other in outputs if other is not output] for output in outputs]
+    return [edit(case, _keep_outputs, kept) for kept in choices]
+
+
+def _keep_outputs(editor: Editor, kept: Sequence[ir.Value]) -> None:
+    editor.set_outputs(map(editor.value, kept))
+
+
+def drop_nodes(case: GraphCase) -> list[Edit]:
+    """One node alone, which most faults need; then without ever shorter runs of nodes."""
+    steps = case.run.plan.steps
+    if len(steps) < 2:
+        return []
+    edits = [edit(case, _cut, {*steps} - {step}, None) for step in steps if len(steps) <= _ALONE_UP_TO]
+    length = len(steps) // 2
+    while length:
+        for end in range(len(steps), 0, -length):
+            edits.append(edit(case, _cut, set(steps[max(end - length, 0) : end]), None))
+        length //= 2
+    return edits + [edit(case, _cut, {step}, True) for step in steps]
+
+
+def _cut(editor: Editor, removed: Collection[Step], as_constants: bool | None) -> None:
+    """Feed what the removed nodes made its recorded value; what only they read becomes an output."""
+    plan = editor.case.run.plan
+    kept = [step for step in plan.steps if step not in removed]
+    read = {value for step in kept for value in step.reads}
+    static = {value for step in kept for value in step.static.values()}
+    constant = constant_values(editor.case)
+    for value in (value for step in plan.steps if step in removed for value in step.node.outputs):
+        if value in read:
+            fixed = as_constants or value in constant or value in static
+            editor.redirect(editor.value(value), editor.leaf(editor.recorded(value), fixed))
+    editor.set_outputs(
+        editor.value(value)
+        for step in kept
+        for value in step.node.outputs
+        if value.is_graph_output() or (value.uses() and value not in read)
+    )
+
+
+def constant_values(case: GraphCase) -> set[ir.Value]:
+    """Those that a compiler can fold."""
+    constant = set(case.run.plan.constants)
+    for step in case.run.plan.steps:
+        if constant.issuperset(step.reads):
+            constant.update(step.node.outputs)
+    return constant
+
+
+def cut_edges(case: GraphCase) -> list[Edit]:
+    """Where a value has several readers, give one of them an input of its own."""
+    return [
+        edit(case, _cut_edge, step, index)
+        for step in case.run.plan.steps
+        for index, value in enumerate(step.node.inputs)
+        if value is not None and len(value.uses()) > 1 and value not in step.static.values()
+    ]
+
+
+def _cut_edge(editor: Editor, step: Step, index: int) -> None:
+    value = step.node.inputs[index]
+    assert value is not None
+    leaf = editor.leaf(editor.recorded(value), value in constant_values(editor.case))
+    editor.node(step).replace_input_with(index, leaf)
+
+
+def bypass_nodes(case: GraphCase) -> list[Edit]:
+    return [
+        edit(case, _bypass, step, operand)
+        for step in case.run.plan.steps
+        for operand in dict.fromkeys(step.operands)
+        if operand is not None and step.node.outputs[0].uses()
+    ]
+
+
+def _bypass(editor: Editor, step: Step, operand: ir.Value) -> None:
+    editor.redirect(editor.value(step.node.outputs[0]), editor.value(operand))
+
+
+def simplify_operators(case: GraphCase) -> list[Edit]:
+    """So that the same fault reduces to the same operators, whatever surrounded it."""
+    steps = case.run.plan.steps
+    return [
+        edit(case, _stand_in, step, name, operand)
+        for step in (steps if len(steps) > 1 else ())
+        for name in STAND_INS[: (*STAND_INS, step.node.op_type).index(step.node.op_type)]
+        for operand in dict.fromkeys([*(v for v in step.operands if v is not None and v.producer()), None])
+    ]
+
+
+def _stand_in(editor: Editor, step: Step, name: str, operand: ir.Value | None) -> None:
+    """On one of the node's computed operands, or else on an input that gives the same result."""
+    result = next((value for value in step.node.outputs if value.uses()), step.node.outputs[0])
+    if operand is not None:
+        source, array = editor.value(operand), editor.recorded(operand)
+    else:
+        array = editor.recorded(result)
+    if name != "Identity" and array.dtype.kind not in {"Neg": "fi", "Abs": "u", "Not": "b"}[name]:
+        raise Refused
+    if operand is None:
+        source = editor.leaf(-array if name == "Neg" else ~array if name == "Not" else array, constant=False)
+    old, node = editor.value(result), ir.Node("", name, [source], name=step.node.name)
+    editor.graph.insert_after(editor.node(step), node)
+    editor.redirect(old, node.outputs[0])
+    outputs = [node.outputs[0] if value is old else value for value in editor.graph.outputs]
+    editor.set_outputs(value for value in outputs if value.producer() is not editor.node(step))
+    if any(value.uses() for value in editor.node(step).outputs):
+        raise Refused
+    old.name, node.outputs[0].name = None, result.name

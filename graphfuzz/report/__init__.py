@@ -1,0 +1,1 @@
+"""What people and other programs read: the terminal, HTML, JUnit and bug-report text."""

@@ -1,0 +1,38 @@
+"""A finding's `report.md`, ready to file upstream, and its `finding.json`."""
+
+import json
+import re
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from graphfuzz.report.terminal import headline, printable
+from graphfuzz.triage.finding import Finding
+
+FINDING_FILE = "finding.json"
+
+
+def finding_files(finding: Finding) -> dict[str, bytes]:
+    environment = Environment(
+        loader=PackageLoader("graphfuzz.report"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(code=_code, fenced=_fenced, headline=headline)
+    report = environment.get_template("report.md.j2").render(finding=finding)
+    return {"report.md": report.encode(), FINDING_FILE: json.dumps(finding.to_record(), indent=1).encode()}
+
+
+def _ticks(text: str, least: int) -> str:
+    """More backticks than any run in the text, which therefore stays text."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    text = headline(text, 300)
+    ticks = _ticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def _fenced(text: str) -> str:
+    return f"{_ticks(text, 3)}\n{printable(text).strip()}\n{_ticks(text, 3)}"

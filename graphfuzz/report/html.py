@@ -1,0 +1,40 @@
+"""One self-contained page for a campaign."""
+
+from itertools import pairwise
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from graphfuzz.campaign.summary import Summary
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.report import figures, terminal
+
+_RATE_POINTS = 60
+
+
+def html(summary: Summary) -> str:
+    environment = Environment(
+        loader=PackageLoader("graphfuzz.report"), undefined=StrictUndefined, autoescape=True
+    )
+    environment.filters.update(duration=terminal.duration, layout=figures.layout, thousands="{:,}".format)
+    return environment.get_template("campaign.html").render(
+        summary=summary,
+        status=terminal.status_line(summary),
+        remarks=terminal.remarks(summary),
+        verdicts=[verdict.value for verdict in Verdict if summary.verdicts[verdict]],
+        plots=_plots(summary),
+    )
+
+
+def _plots(summary: Summary) -> list[dict[str, Any]]:
+    points = [(0.0, 0), *((point["seconds"], point["cases"]) for point in summary.timeline)]
+    points = points[:: -(len(points) // _RATE_POINTS + 1)][::-1]
+    rates = [(t1, (n1 - n0) / (t1 - t0)) for (t0, n0), (t1, n1) in pairwise(points) if t1 > t0 + 0.5]
+    steps = [(0.0, 0.0)]
+    for count, age in enumerate(sorted(summary.found_after.values())):
+        steps += [(age, count), (age, count + 1)]
+    steps.append((summary.seconds, len(summary.found_after)))
+    return [
+        figures.plot("Cases per second", rates, summary.seconds),
+        figures.plot("Distinct findings, known ones included", steps, summary.seconds),
+    ]

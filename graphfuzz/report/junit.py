@@ -1,0 +1,31 @@
+"""JUnit XML: a failed test for each finding, a skipped one for each known finding."""
+
+import re
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from graphfuzz.campaign.summary import Summary
+from graphfuzz.report.terminal import headline
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def junit(summary: Summary) -> str:
+    root = Element("testsuites", name="graphfuzz", time=f"{summary.seconds:.1f}")
+    for backend in summary.backends:
+        suite = SubElement(root, "testsuite", name=f"{backend.name} {backend.version}")
+        where = {"classname": f"graphfuzz.{backend.name}"}
+        SubElement(suite, "testcase", where, name="campaign", time=f"{backend.fuzz_seconds:.1f}")
+        for finding in (finding for finding in summary.findings if finding.backend == backend.name):
+            test = SubElement(suite, "testcase", where, name=finding.id)
+            failure = SubElement(
+                test, "failure", type=finding.verdict, message=headline(finding.signature, 300)
+            )
+            failure.text = f"{finding.detail}\n\n{finding.text}\n\n{finding.path}"
+        for finding, entry in (pair for pair in summary.known if pair[0].backend == backend.name):
+            test = SubElement(suite, "testcase", where, name=finding.id)
+            SubElement(test, "skipped", message=f"known: {entry.note} {entry.link}".strip())
+    for element in (root, *root):
+        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
+            element.set(attribute, str(len(element.findall(f".//{tag}"))))
+    indent(root)
+    return _NOT_XML.sub("\ufffd", tostring(root, "unicode", xml_declaration=True)) + "\n"

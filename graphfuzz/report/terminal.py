@@ -1,0 +1,142 @@
+"""Tables and summaries for the terminal."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from graphfuzz.campaign.folder import FAILURES, OWN_FAULTS
+from graphfuzz.campaign.summary import Summary
+from graphfuzz.oracle.check import Result
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.triage.finding import Finding
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PIPED_WIDTH = 200
+
+
+def console(stderr: bool = False) -> Console:
+    """It reads no markup, so that names from a model stay text."""
+    result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not result.is_terminal:
+        result.width = _PIPED_WIDTH
+    return result
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def say(message: str, stderr: bool = False) -> None:
+    console(stderr).print(printable(message), soft_wrap=True)
+
+
+def table(*headings: str, numeric: Sequence[str] = ()) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        result.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
+    return result
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def headline(detail: str, length: int = 160) -> str:
+    text = printable(" ".join(detail.split()))
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def _verdict(verdict: str) -> Text:
+    kind = Verdict(verdict)
+    return Text(verdict, "bold red" if kind.is_finding else "green" if kind.is_judged else "yellow")
+
+
+def print_results(title: str, results: Sequence[Result]) -> None:
+    """A row for each backend and level, then the details of what did not pass."""
+    say(title)
+    grid = table("backend", "version", "level", "verdict")
+    for _, rows in groupby(results, lambda result: result.backend):
+        for index, result in enumerate(rows):
+            names = ("", "") if index else (result.backend, result.version)
+            grid.add_row(*names, result.level, _verdict(result.verdict))
+    console().print(grid)
+    for (backend, detail), rows in groupby(results, lambda result: (result.backend, result.detail)):
+        if detail:
+            say(f"{backend}:{','.join(result.level for result in rows)}: {headline(detail, 600)}")
+    say("")
+
+
+def backends_table(summary: Summary) -> Table:
+    seen = [verdict.value for verdict in Verdict if summary.verdicts[verdict]]
+    findings = Counter(finding.backend for finding in summary.findings)
+    numbers = ["time", "cases", *seen, "findings"]
+    grid = table("backend", *numbers, numeric=numbers)
+    for backend in summary.backends:
+        counts = [backend.cases, *(backend.verdicts[verdict] for verdict in seen), findings[backend.name]]
+        spent = duration(backend.fuzz_seconds + backend.triage_seconds)
+        grid.add_row(f"{backend.name} {backend.version}", spent, *(f"{count:,}" for count in counts))
+    return grid
+
+
+def findings_table(findings: Sequence[Finding]) -> Table:
+    grid = table("id", "verdict", "blamed", "nodes", "hits", "what", numeric=("nodes", "hits"))
+    for finding in findings:
+        what = headline(finding.title, 90) + " (disputed)" * finding.disputed
+        cells = printable(finding.blamed), str(finding.nodes), str(finding.hits), what
+        grid.add_row(finding.id, _verdict(finding.verdict), *cells)
+    return grid
+
+
+def status_line(summary: Summary) -> str:
+    rate = summary.cases / max(summary.seconds, 1e-9)
+    parts = [f"{counted(summary.cases, 'case')} in {duration(summary.seconds)} ({rate:.1f}/s)"]
+    parts.append(counted(len(summary.findings), "finding"))
+    parts += [f"{len(summary.known)} known"] * bool(summary.known)
+    parts += [f"{summary.untriaged} not triaged"] * bool(summary.untriaged)
+    return ", ".join(parts)
+
+
+def progress_view(summary: Summary) -> RenderableType:
+    latest = sorted(summary.findings, key=lambda finding: summary.found_after[finding.id])[-5:]
+    return Group(
+        status_line(summary), backends_table(summary), *(["", findings_table(latest)] if latest else [])
+    )
+
+
+def print_summary(summary: Summary) -> None:
+    say(f"{summary.path} (seed {summary.seed}): {status_line(summary)}\n")
+    console().print(backends_table(summary))
+    if summary.findings:
+        console().print("", findings_table(summary.findings))
+    say("")
+    for finding, entry in summary.known:
+        say(f"Known: {finding.id}, {counted(finding.hits, 'hit')}. {entry.note} {entry.link}".rstrip())
+    for line in remarks(summary):
+        say(line)
+
+
+def remarks(summary: Summary) -> list[str]:
+    path = summary.path
+    lines = {
+        f"Each finding's folder in {path / 'findings'} has a report.md and a repro.py.": summary.findings,
+        f"Failing cases that are not triaged yet, in {path / FAILURES}: {summary.untriaged:,}.": summary.untriaged,
+        f"Failing cases not saved, as many like them were waiting: {summary.dropped:,}.": summary.dropped,
+        f"Failures that did not happen again, and are not reported: {summary.unconfirmed:,}.": summary.unconfirmed,
+        f"Cases on which graphfuzz itself failed, in {path / OWN_FAULTS}: {summary.own_faults:,}.": summary.own_faults,
+        f"Stopped early: {summary.stopped}": summary.stopped,
+        f"Interrupted. `graphfuzz fuzz -o {shlex.quote(str(path))}` resumes.": summary.interrupted,
+    }
+    return [line for line, applies in lines.items() if applies]

@@ -1,0 +1,38 @@
+"""Finding the passes without which a case is compiled correctly."""
+
+from collections.abc import Callable, Sequence
+
+from graphfuzz.oracle.check import Checkable, check
+from graphfuzz.oracle.judge import judge
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.worker import Worker
+
+
+def blame(case: Checkable, worker: Worker, level: str) -> list[str]:
+    """Empty if disabling passes does not cure it."""
+
+    def cured_without(passes: Sequence[str]) -> bool:
+        return check(case, worker, level, passes).verdict == Verdict.PASS
+
+    if passes := worker.optional_passes(level):
+        return smallest_cure(passes, cured_without) if cured_without(passes) else []
+    program = case.program(worker.backend.language)
+    return worker.bisect(program, level, lambda outcome: not judge(case.expected, outcome).verdict.is_finding)
+
+
+def smallest_cure(passes: Sequence[str], cured_without: Callable[[Sequence[str]], bool]) -> list[str]:
+    """A cure from which no pass can be dropped, made of the earliest passes that will do.
+
+    Disabling them all must cure. Each round finds the shortest prefix that still does, whose last
+    pass is therefore needed.
+    """
+    needed: list[str] = []
+    end = len(passes)
+    while end and not (needed and cured_without(needed)):
+        low = 1
+        while low < end:
+            middle = (low + end) // 2
+            low, end = (low, middle) if cured_without([*passes[:middle], *needed]) else (middle + 1, end)
+        end -= 1
+        needed.insert(0, passes[end])
+    return needed

@@ -1,0 +1,85 @@
+"""A finding: one fault, with the smallest case that shows it."""
+
+import hashlib
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+FORMAT = 1  # of finding.json
+
+
+def finding_id(backend: str, signature: str) -> str:
+    """It follows from the signature, so it is the same in every campaign."""
+    return f"{backend}-{hashlib.sha256(signature.encode()).hexdigest()[:8]}"
+
+
+@dataclass
+class Finding:
+    backend: str
+    version: str
+    level: str  # the lowest at which it fails
+    verdict: str
+    signature: str
+    culprit: list[str]  # the passes whose removal cures it
+    stage: str  # where it is, if no pass is to blame
+    operators: list[str]
+    nodes: int
+    original_nodes: int
+    detail: str
+    disputed: bool
+    reproduced: int  # in a fresh worker, out of `attempts`
+    attempts: int
+    seed: str  # of the original case; empty for a user's model
+    results: list[dict[str, Any]]  # at every level, and on the other backends
+    opinions: dict[str, str]  # the verdict on each implementation that is not under test
+    comparison: list[dict[str, Any]]  # expected against actual, for some elements
+    text: str
+    drawing: dict[str, Any]
+    log: str
+    platform: dict[str, str]
+    hits: int = 1
+    path: str = ""
+
+    @property
+    def id(self) -> str:
+        return finding_id(self.backend, self.signature)
+
+    @property
+    def blamed(self) -> str:
+        return " + ".join(self.culprit) or f"{self.stage}: {', '.join(self.operators)}"
+
+    @property
+    def title(self) -> str:
+        """The signature, less what `blamed` already says."""
+        parts = self.signature.split(" | ")[1:]
+        return parts[0] if self.verdict == "error" else f"{parts[0]}: {parts[-1]}"
+
+    @property
+    def witnesses(self) -> list[str]:
+        """The implementations and levels that gave the expected result."""
+        passed = [f"{r['backend']} at level {r['level']}" for r in self.results if r["verdict"] == "pass"]
+        return [*(name for name, verdict in self.opinions.items() if verdict == "pass"), *passed]
+
+    def to_json(self) -> dict[str, Any]:
+        """What commands print."""
+        keys = "id path backend version level verdict signature culprit stage operators nodes hits detail"
+        return {key: getattr(self, key) for key in (*keys.split(), "disputed", "reproduced", "attempts")}
+
+    def to_record(self) -> dict[str, Any]:
+        """What is stored. Hits are counted elsewhere, and a folder may move."""
+        record = {key: value for key, value in asdict(self).items() if key not in ("hits", "path")}
+        return {"format": FORMAT, "id": self.id, **record}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(**{field.name: record[field.name] for field in fields(cls) if field.name in record})
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Enough of a reduced case to know its fault again without reducing. A finding has one for each variant."""
+
+    finding: str
+    symptom: str
+    traits: frozenset[str]
+    culprit: tuple[str, ...]
+    level: str

@@ -1,0 +1,39 @@
+"""What a kind of case provides, so that campaigns and triage need to know none."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+from graphfuzz.oracle.check import Checkable
+from graphfuzz.sandbox.worker import Worker
+
+
+class Case(Checkable, Protocol):
+    @property
+    def size(self) -> int:
+        """In nodes."""
+
+    def features(self, place: str = "") -> set[str]:
+        """What a compiler has to support; or only what the place that it names needs."""
+
+    def files(self) -> dict[str, bytes]: ...
+
+
+C = TypeVar("C", bound=Case)
+
+
+class Kind(Protocol[C]):
+    def generate(self, seed: str, worker: Worker, steering: Mapping[str, float]) -> C: ...
+
+    def load(self, files: Mapping[str, bytes]) -> C: ...
+
+    def shrinkers(self) -> Sequence[Callable[[C], Sequence[Callable[[], C | None]]]]:
+        """Each lists edits that make a case strictly simpler. An edit gives None if it would not be valid."""
+
+    def traits(self, case: C, output: str = "") -> frozenset[str]:
+        """What the case is made of, or only the part behind one output. A reduced case's are a subset."""
+
+    def outline(self, case: C) -> str:
+        """A reduced case in a few words that leave out its dtypes and shapes."""
+
+    def describe(self, case: C) -> dict[str, Any]:
+        """For reports: `text`, `files` to store beside it, a `drawing`, and the `operators`."""

@@ -1,0 +1,114 @@
+"""A finding's `repro.py`: the backend's own three stages, the case, and a check."""
+
+import base64
+import inspect
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from graphfuzz.oracle.check import Checkable, Result
+from graphfuzz.oracle.judge import Allowed
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.worker import Worker
+
+_READABLE_ELEMENTS = 64
+_HEADER = '''"""Exits with a non-zero status while the bug is there. Names given as arguments are passes to disable."""
+
+from __future__ import annotations
+
+import base64
+import faulthandler
+import sys
+
+import numpy as np
+from numpy import inf, nan
+'''
+_CHECK = """
+def check(name, actual, expected, allowed_error, unjudged):
+    assert actual is not None, f"{name} is not a tensor"
+    assert actual.dtype == expected.dtype, f"{name}: expected {expected.dtype}, got {actual.dtype}"
+    assert actual.shape == expected.shape, f"{name}: expected shape {expected.shape}, got {actual.shape}"
+    right = actual == expected
+    if allowed_error is not None:
+        right = right | (np.abs(actual.astype(float) - expected.astype(float)) <= allowed_error)
+    if unjudged is not None:  # elements that ONNX leaves undefined, or that hang on rounding
+        right = right | unjudged
+    assert np.all(right), f"{name}: expected\\n{expected}\\ngot\\n{actual}"
+"""
+_MEMORY_WATCH = """
+def watch_memory(limit):
+    import os, resource, threading, time
+
+    def watch():
+        unit = 1 if sys.platform == "darwin" else 1024
+        while resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit < limit:
+            time.sleep(0.02)
+        print(f"used more than {limit >> 20} MiB", flush=True)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+"""
+_MAIN = """if __name__ == "__main__":
+    faulthandler.enable()
+    faulthandler.dump_traceback_later({timeout:g}, exit=True){watch}
+    outputs = execute(build(load(PROGRAM), {level!r}, sys.argv[1:]), INPUTS)
+    assert len(outputs) == len(EXPECTED), f"expected {{len(EXPECTED)}} outputs, got {{len(outputs)}}"
+    for actual, (name, expected, allowed_error, unjudged) in zip(outputs, EXPECTED):
+        if expected is not None:
+            check(name, actual, expected, allowed_error, unjudged)
+    print("ok")
+"""
+
+
+def repro_script(case: Checkable, result: Result, worker: Worker) -> str:
+    """Whatever comes from the case enters the source only as a Python literal."""
+    backend = worker.backend
+    program = case.program(backend.language)
+    *_, envelope = case.expected.envelopes()
+    inputs = "".join(f"    {name!r}: {_array(array)},\n" for name, array in program.inputs.items())
+    expected = "".join(map(_expectation, envelope))
+    hog = result.verdict == Verdict.OUT_OF_MEMORY
+    watch = f"\n    watch_memory({worker.limits.memory})" if hog else ""
+    timeout = worker.timeout if result.verdict == Verdict.TIMEOUT else max(worker.timeout, 600)
+    parts = [
+        f"{_HEADER}\nPROGRAM = {_program(program.code, backend.language)}\nINPUTS = {{\n{inputs}}}\n"
+        f"EXPECTED = [  # name, value, allowed error, unjudged elements\n{expected}]",
+        *(_function(stage) for stage in (backend.load, backend.build, backend.execute)),
+        _CHECK,
+        *[_MEMORY_WATCH] * hog,
+        _MAIN.format(timeout=timeout, watch=watch, level=result.level),
+    ]
+    return "\n\n\n".join(part.strip() for part in parts) + "\n"
+
+
+def _function(stage: Any) -> str:
+    return textwrap.dedent(inspect.getsource(stage)).removeprefix("@staticmethod\n")
+
+
+def _program(code: bytes, language: str) -> str:
+    if language == "onnx":
+        return f"{_binary(code)}  # model.onnx"
+    return (
+        "(\n" + "".join(f"    {line!r}\n" for line in code.decode().splitlines(keepends=True)) + ").encode()"
+    )
+
+
+def _binary(data: bytes) -> str:
+    text = base64.b64encode(data).decode()
+    lines = "".join(f'    "{text[start : start + 100]}"\n' for start in range(0, len(text) or 1, 100))
+    return f"base64.b64decode(\n{lines})"
+
+
+def _expectation(allowed: Allowed) -> str:
+    arrays = "".join(f"        {_array(a)},\n" for a in (allowed.value, allowed.error, allowed.unjudged))
+    return f"    (\n        {allowed.name!r},\n{arrays}    ),\n"
+
+
+def _array(array: Any) -> str:
+    if array is None:
+        return "None"
+    if array.dtype.kind == "O" or 0 < array.size <= _READABLE_ELEMENTS:
+        return f"np.array({array.tolist()!r}, {array.dtype.name!r})"
+    data = _binary(np.ascontiguousarray(array).tobytes())
+    return f"np.frombuffer({data}, {array.dtype.name!r}).reshape({array.shape}).copy()"
