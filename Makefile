@@ -8,7 +8,7 @@ fuzz: $(READY)  ## a one-minute campaign; exit status 1 only says that it found 
 	$(BIN)/graphfuzz fuzz --time 1m || [ $$? -eq 1 ]
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -42,6 +42,8 @@ class Backend:
     # Patterns whose group is the node or operator that a failure is about. The log is searched too.
     places: ClassVar[tuple[str, ...]] = ()
 
+    # Patterns for what says nothing about the fault, in a message or in the place that raised it.
+    boilerplate: ClassVar[tuple[str, ...]] = ()
     # What to call the place of a fault that no pass can be blamed for, by the stage in which it shows.
     stages: ClassVar[dict[str, str]] = {"import": "import", "compile": "code generation", "run": "kernel"}
 

@@ -50,6 +50,13 @@ class OnnxRuntime(Backend):
         r"node\. Name:'([^']+)'",
         r"(?:implementation|find kernel) for (\w+)",
     )
+    boilerplate = (
+        r"^\w+: \[ONNXRuntimeError\] : \d+ : \w+ : ",
+        r"Non-zero status code returned while running \w+ node\. Name:'[^']*' Status Message: ",
+        r"Exception during initialization: ",
+        r"(?<=\d )(virtual |static )?([\w:<>&*]+ )?onnxruntime::[^(]*\(.*?\)( const)?( \[with .*?\])? ",
+        r"^onnxruntime_inference_collection\.py.*",
+    )
     stages = {**Backend.stages, "compile": "session creation"}  # noqa: RUF012
 
     def start(self) -> Release:

@@ -32,10 +32,11 @@ class Tvm(Backend):
         r"^.*(\b[Uu]nsupported\b|\bnot (yet |currently )?support|\b[Oo]nly\b[^:]*\bsupport|supported only)",
         r"only applies to float|requires the input tensor to have float dtype",
         r"must be a constant|must be 1 for Relax frontend|requires a statically known",
-        r"Cannot broadcast symbolic dimension",
+        r"Cannot broadcast symbolic dimension|cannot handle ShapeExpr inputs",
         r"unknown dtype `object`",
     )
     places = (r"not supported for frontend ONNX: (\w+)", r"Error converting operator (\w+)")
+    boilerplate = (r"^function\.pxi.*",)
     stages = {**Backend.stages, "run": "import or kernel"}  # noqa: RUF012
 
     def start(self) -> Release:

@@ -17,7 +17,7 @@ from graphfuzz.sandbox.worker import Worker, open_workers
 from graphfuzz.triage.kind import C, Kind
 from graphfuzz.triage.recognize import recognize
 from graphfuzz.triage.symptom import symptom
-from graphfuzz.triage.triage import diagnose, document, fingerprint
+from graphfuzz.triage.triage import diagnose, document, fingerprints
 
 _REDUCE_SECONDS = 120
 _REDRAWS = 5
@@ -118,14 +118,13 @@ class Job(ExitStack, Generic[C]):
         diagnosis = diagnose(self.kind, case, worker, failure.level, _REDUCE_SECONDS)
         if diagnosis is None:
             return
-        mark = fingerprint(self.kind, diagnosis)
-        if all(fault.finding != mark.finding for fault, _ in task.knowledge.faults):
+        if all(fault.finding != diagnosis.finding_id for fault, _ in task.knowledge.faults):
             others = [other for other in self.workers.values() if other is not worker and other.is_usable()]
             report.finding = document(self.kind, diagnosis, worker, others, self._seed(failure.index))
             if report.finding is None:
                 return
-        report.fingerprint = mark
-        report.hits[mark.finding] += 1
+        report.fingerprints = fingerprints(self.kind, diagnosis)
+        report.hits[diagnosis.finding_id] += 1
 
 
 def _salvage(case: C | None) -> dict[str, bytes]:

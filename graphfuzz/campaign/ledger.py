@@ -3,13 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from graphfuzz.campaign.folder import Folder
 from graphfuzz.campaign.known import Known, first_match
 from graphfuzz.campaign.steering import feature_weights
+from graphfuzz.campaign.store import Store
 from graphfuzz.campaign.tasks import Failure, FuzzTask, Knowledge, Report, Task
-from graphfuzz.triage.finding import Finding, Fingerprint
+from graphfuzz.triage.finding import Finding
 
 # Files for a finding's folder that only the report layer can write.
 Render = Callable[[Finding], dict[str, bytes]]
@@ -19,13 +20,13 @@ _WAITING = 2000
 _TIMELINE_SECONDS = 2
 
 
-@dataclass
 class _Learned:
-    supported: Counter[str]
-    declined: Counter[str]
-    hits: Counter[str]
-    fingerprints: list[Fingerprint]
-    triaged: Counter[str] = field(default_factory=Counter)  # in this run, by symptom
+    def __init__(self, store: Store, backend: str) -> None:
+        self.supported = store.counts("supported", backend)
+        self.declined = store.counts("declined", backend)
+        self.hits = store.counts("hits", backend)
+        self.fingerprints = store.fingerprints(backend)
+        self.triaged: Counter[str] = Counter()  # in this run, by symptom
 
 
 class Ledger:
@@ -42,12 +43,7 @@ class Ledger:
         self._versions: dict[str, str] = store.get("versions", {})
         self._born = time.monotonic() - store.get("seconds", 0.0)
         self._last_point = 0.0
-        self._learned = {
-            name: _Learned(
-                *(store.counts(t, name) for t in ("supported", "declined", "hits")), store.fingerprints(name)
-            )
-            for name in backends
-        }
+        self._learned = {name: _Learned(store, name) for name in backends}
 
     def knowledge(self, backend: str) -> Knowledge:
         learned = self._learned[backend]
@@ -114,9 +110,10 @@ class Ledger:
             self.store.add_finding(finding, time.monotonic() - self._born)
             self.has_new_finding |= not first_match(self.known, finding.signature)
         marks = self._learned[failure.backend].fingerprints
-        if report.fingerprint and report.fingerprint not in marks:
-            marks.append(report.fingerprint)
-            self.store.add_fingerprint(failure.backend, report.fingerprint)
+        for mark in report.fingerprints:
+            if mark not in marks:
+                marks.append(mark)
+                self.store.add_fingerprint(failure.backend, mark)
         if not report.hits and not report.own_faults:
             self.store.count(failure.backend, "events", {"unconfirmed": 1})
         self.store.remove_failure(failure.index)

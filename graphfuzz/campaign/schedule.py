@@ -93,7 +93,9 @@ class Schedule:
             return None
         taken = {task.failure.index for task, _ in self.running.values() if isinstance(task, TriageTask)}
         failure = self.ledger.next_failure(backend, taken)
-        return failure and TriageTask(backend, self.ledger.knowledge(backend), self.ledger.take(failure))
+        if failure is None:
+            return None
+        return TriageTask(backend, self.ledger.knowledge(backend), self.ledger.take(failure))
 
     def _may_triage(self, backend: str) -> bool:
         seconds_left = self.deadline - time.monotonic()

@@ -82,13 +82,17 @@ class Store:
 
     def count(self, backend: str, topic: str, amounts: Mapping[str, float]) -> None:
         self._db.executemany(
-            "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
+            "INSERT INTO counts VALUES (?, ?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
             [(backend, topic, name, amount) for name, amount in amounts.items() if amount],
         )
 
     def counts(self, topic: str, backend: str | None = None) -> Counter[str]:
         """For one backend, or summed over all."""
-        query = "SELECT name, sum(amount) FROM counts WHERE backend = coalesce(?, backend) AND topic = ? GROUP BY name"
+        query = (
+            "SELECT name, sum(amount) FROM counts"
+            " WHERE backend = coalesce(?, backend) AND topic = ? GROUP BY name"
+        )
         return Counter(dict(self._db.execute(query, (backend, topic))))
 
     def add_finding(self, finding: Finding, seconds: float) -> None:

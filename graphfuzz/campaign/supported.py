@@ -34,6 +34,4 @@ def supported_cases(seed: int, options: Options, workers: Sequence[Worker]) -> I
                 break
             declined.update(case.features(refusal.outcome.place) if refusal.outcome.place else ())
         else:
-            raise InputError(
-                f"the backend supports none of these graphs; of the last it said: {refusal and refusal.detail}"
-            )
+            raise InputError(f"the backend supports none of these graphs: {refusal and refusal.detail}")

@@ -62,7 +62,7 @@ class Report:
     hits: Counter[str] = field(default_factory=Counter)  # by finding
     failures: list[Failure] = field(default_factory=list)
     own_faults: list[OwnFault] = field(default_factory=list)
-    fingerprint: Fingerprint | None = None
+    fingerprints: list[Fingerprint] = field(default_factory=list)
     finding: tuple[Finding, dict[str, bytes]] | None = None
 
     @property

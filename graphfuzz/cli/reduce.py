@@ -68,7 +68,5 @@ def reduce(
     else:
         say(f"{finding.id}: {finding.verdict} at level {finding.level}, blamed on {finding.blamed}")
         say(f"{headline(finding.detail, 600)}\n\n{finding.text}\n")
-        say(
-            f"Reduced from {counted(finding.original_nodes, 'node')} to {finding.nodes}. See {output / 'report.md'}"
-        )
+        say(f"Reduced from {counted(finding.original_nodes, 'node')} to {finding.nodes}, in {output}")
     common.exit_for_verdicts([Verdict(finding.verdict)])

@@ -9,12 +9,11 @@ import onnx_ir as ir
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.structure import STAND_INS
-from graphfuzz_operators.dtypes import NAMES
+from graphfuzz_operators.dtypes import FLOAT, INTEGERS, NAMES
 
 # Attributes that follow from the shapes and dtypes, and so vary among the cases of one fault.
-_INCIDENTAL = frozenset(
-    ["axis", "axes", "perm", "to", "kernel_shape", "strides", "pads", "group", "num_groups", "num_outputs", "blocksize", "size", "direction"]
-)
+_INCIDENTAL = {"axis", "axes", "perm", "to", "kernel_shape", "strides", "pads", "group", "num_groups"}
+_INCIDENTAL |= {"num_outputs", "blocksize", "size", "direction"}
 _TEXT_BYTES = 20_000
 
 
@@ -28,7 +27,7 @@ def traits(case: GraphCase, output: str = "") -> frozenset[str]:
         behind.update(step.reads)
         if _stands_in(step, case):
             continue
-        name = f"{step.node.op_type}:{'/'.join(sorted({_dtype(case, v) for v in step.operands if v}))}"
+        name = _typed_name(case, step)
         found |= {name, *(f"{name} {setting}" for setting in _settings(step, with_values=True))}
         found |= {f"{name} constant {i}" for i, value in enumerate(step.operands) if value in plan.constants}
         producers = (value.producer() for value in step.reads if value not in plan.constants)
@@ -37,14 +36,23 @@ def traits(case: GraphCase, output: str = "") -> frozenset[str]:
 
 
 def outline(case: GraphCase) -> str:
-    """Such as "Div, Mul" or "MaxPool(auto_pad, dilations)"."""
-    parts = set()
-    for step in _essential(case):
-        notes = sorted(set(_settings(step, with_values=False)) - _INCIDENTAL)
-        if case.size == 1 and all(value in case.run.plan.constants for value in step.reads):
-            notes.append("folded")
-        parts.add(step.node.op_type + (f"({', '.join(notes)})" if notes else ""))
+    """Such as "Div, Mul", "Pool(auto_pad, dilations)" or "Reduce(integer)"."""
+    steps, parts = _essential(case), set()
+    for step in steps:
+        name, notes = step.node.op_type, sorted(set(_settings(step, with_values=False)) - _INCIDENTAL)
+        if len(steps) == 1 and step.op:
+            lead = step.operands[step.op.lead]
+            dtype = case.run.cells[lead].dtype if lead is not None else None
+            # Relatives share code, so one condition under which they all fail is one fault.
+            name = step.op.family if step.op.family and (notes or dtype in INTEGERS) else name
+            notes += ["integer" if dtype in INTEGERS else NAMES[dtype]] if dtype and dtype != FLOAT else []
+            notes += ["folded"] * all(value in case.run.plan.constants for value in step.reads)
+        parts.add(name + (f"({', '.join(notes)})" if notes else ""))
     return ", ".join(sorted(parts))
+
+
+def variant(case: GraphCase) -> str:
+    return ", ".join(dict.fromkeys(_typed_name(case, step) for step in _essential(case)))
 
 
 def describe(case: GraphCase) -> dict[str, Any]:
@@ -104,6 +112,10 @@ def _settings(step: Step, with_values: bool) -> list[str]:
     return [
         f"{name}={value}" if with_values and isinstance(value, str) else name for name, value in named.items()
     ]
+
+
+def _typed_name(case: GraphCase, step: Step) -> str:
+    return f"{step.node.op_type}:{'/'.join(sorted({_dtype(case, v) for v in step.operands if v}))}"
 
 
 def _dtype(case: GraphCase, value: ir.Value) -> str:

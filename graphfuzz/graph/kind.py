@@ -18,6 +18,8 @@ from graphfuzz.sandbox.worker import Worker
 class GraphKind:
     traits = staticmethod(describe.traits)
     outline = staticmethod(describe.outline)
+    variant = staticmethod(describe.variant)
+    parts = staticmethod(structure.drop_nodes)
     describe = staticmethod(describe.describe)
 
     def __init__(self, options: Options | None = None) -> None:
@@ -42,6 +44,7 @@ class GraphKind:
             details.drop_operands,
             details.drop_attributes,
             details.plain_leaves,
+            details.plain_dtypes,
             shapes.shrink_shapes,
             details.simplify_settings,
             shapes.drop_axes,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from graphfuzz.graph.reference.cell import look_up
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.reference.run import Run
 from graphfuzz.oracle.check import Untranslatable
@@ -57,7 +58,7 @@ def _trace(
         return [torch.empty(shape, dtype=NATIVE[dtype]) for dtype, shape in types]
     call = copy(call)
     call.native = True
-    results = as_list(step.op.compute(call, *(value and tensors[value] for value in step.operands)))
+    results = as_list(step.op.compute(call, *look_up(tensors, step.operands)))
     return [y if y.dtype == NATIVE[dtype] else y.to(NATIVE[dtype]) for y, (dtype, _) in zip(results, types)]
 
 

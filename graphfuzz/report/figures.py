@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import floor, log10
 from typing import Any
 
@@ -34,7 +35,7 @@ def layout(drawing: Mapping[str, Any]) -> dict[str, Any] | None:
     boxes = [
         Box(box["role"], headline(box["title"], 28), headline(box["note"], 28)) for box in drawing["boxes"]
     ]
-    graph = nx.DiGraph(list(map(tuple, drawing["arrows"])))
+    graph: nx.DiGraph[int] = nx.DiGraph(list(map(tuple, drawing["arrows"])))
     graph.add_nodes_from(range(len(boxes)))
     rows = {
         node: row for row, nodes in enumerate(nx.topological_generations(graph.reverse())) for node in nodes
@@ -47,7 +48,7 @@ def layout(drawing: Mapping[str, Any]) -> dict[str, Any] | None:
             route.append(len(boxes))
             boxes.append(Box("bend", "", ""))
         routes.append([*route, target])
-    below = nx.DiGraph([pair for route in routes for pair in zip(route, route[1:])])
+    below = nx.DiGraph([pair for route in routes for pair in pairwise(route)])
     depth = max(rows.values())
     for row in range(depth + 1):
         members = [node for node in rows if rows[node] == row]
@@ -70,7 +71,7 @@ def layout(drawing: Mapping[str, Any]) -> dict[str, Any] | None:
 
 def _path(route: Sequence[Box]) -> str:
     steps = [f"M{route[0].x:.0f},{route[0].y + _BOX_HEIGHT:.0f}"]
-    for above, box in zip(route, route[1:]):
+    for above, box in pairwise(route):
         middle = box.y - (_ROW - _BOX_HEIGHT) / 2
         steps.append(f"C{above.x:.0f},{middle:.0f} {box.x:.0f},{middle - 4:.0f} {box.x:.0f},{box.y - 1:.0f}")
         steps += [f"v{_BOX_HEIGHT + 1}"] * (box.role == "bend")

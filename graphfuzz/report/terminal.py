@@ -11,7 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from graphfuzz.campaign.folder import FAILURES, OWN_FAULTS
+from graphfuzz.campaign.folder import FAILURES, FINDINGS, OWN_FAULTS
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.verdict import Verdict
@@ -111,9 +111,8 @@ def status_line(summary: Summary) -> str:
 
 def progress_view(summary: Summary) -> RenderableType:
     latest = sorted(summary.findings, key=lambda finding: summary.found_after[finding.id])[-5:]
-    return Group(
-        status_line(summary), backends_table(summary), *(["", findings_table(latest)] if latest else [])
-    )
+    parts: list[RenderableType] = [status_line(summary), backends_table(summary)]
+    return Group(*parts, "", findings_table(latest)) if latest else Group(*parts)
 
 
 def print_summary(summary: Summary) -> None:
@@ -130,13 +129,17 @@ def print_summary(summary: Summary) -> None:
 
 def remarks(summary: Summary) -> list[str]:
     path = summary.path
-    lines = {
-        f"Each finding's folder in {path / 'findings'} has a report.md and a repro.py.": summary.findings,
-        f"Failing cases that are not triaged yet, in {path / FAILURES}: {summary.untriaged:,}.": summary.untriaged,
-        f"Failing cases not saved, as many like them were waiting: {summary.dropped:,}.": summary.dropped,
-        f"Failures that did not happen again, and are not reported: {summary.unconfirmed:,}.": summary.unconfirmed,
-        f"Cases on which graphfuzz itself failed, in {path / OWN_FAULTS}: {summary.own_faults:,}.": summary.own_faults,
-        f"Stopped early: {summary.stopped}": summary.stopped,
-        f"Interrupted. `graphfuzz fuzz -o {shlex.quote(str(path))}` resumes.": summary.interrupted,
+    counts = {
+        f"Failing cases that are not triaged yet, in {path / FAILURES}": summary.untriaged,
+        "Failing cases not saved, as many like them were waiting": summary.dropped,
+        "Failures that did not happen again, and are not reported": summary.unconfirmed,
+        f"Cases on which graphfuzz itself failed, in {path / OWN_FAULTS}": summary.own_faults,
     }
-    return [line for line, applies in lines.items() if applies]
+    lines = [f"{label}: {count:,}." for label, count in counts.items() if count]
+    if summary.findings:
+        lines.insert(0, f"Each finding's folder in {path / FINDINGS} has a report.md and a repro.py.")
+    if summary.stopped:
+        lines.append(f"Stopped early: {summary.stopped}")
+    if summary.interrupted:
+        lines.append(f"Interrupted. `graphfuzz fuzz -o {shlex.quote(str(path))}` resumes.")
+    return lines

@@ -8,6 +8,7 @@ from typing import Any
 from graphfuzz_backends import Backend
 from graphfuzz_backends.worker import STAGE_MARK
 
+_FRAME = re.compile(r'File "[^"]*?([^"/]+)", line \d+, in (\S+)')
 _NO_MEMORY = re.compile(r"^MemoryError|std::bad_alloc|[Ff]ailed to allocate memory|can't allocate memory")
 
 
@@ -33,6 +34,8 @@ class Outcome:
     stage: str = ""  # import, compile or run
     place: str = ""  # the node or operator that the compiler names
     log: str = ""
+    gist: str = ""  # the message without boilerplate
+    origin: str = ""  # the file that raised it, with the function if that is Python
 
 
 def classify(backend: Backend, message: str) -> Failure:
@@ -47,4 +50,8 @@ def failed(backend: Backend, failure: Failure, message: str, log: str) -> Outcom
     log = re.sub(f"{STAGE_MARK}\\w+\n|\x1b\\[[0-9;]*m", "", log)
     places = (re.search(pattern, f"{message}\n{log}") for pattern in backend.places)
     place = next((match[1] for match in places if match), "")
-    return Outcome([], failure, message, stages[-1] if stages else "", place, log)
+    frames = [f"{file}:{name}" if file.endswith(".py") else file for file, name in _FRAME.findall(log)]
+    gist, origin = message, "".join(frames[-1:])
+    for pattern in backend.boilerplate:
+        gist, origin = re.sub(pattern, "", gist), re.sub(pattern, "", origin)
+    return Outcome([], failure, message, "".join(stages[-1:]), place, log, gist, origin)

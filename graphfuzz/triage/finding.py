@@ -1,10 +1,14 @@
 """A finding: one fault, with the smallest case that shows it."""
 
 import hashlib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 FORMAT = 1  # of finding.json
+_PRINTED = """
+    id path backend version level verdict signature culprit stage operators variants nodes hits detail
+    disputed reproduced attempts
+"""
 
 
 def finding_id(backend: str, signature: str) -> str:
@@ -38,6 +42,7 @@ class Finding:
     platform: dict[str, str]
     hits: int = 1
     path: str = ""
+    variants: list[str] = field(default_factory=list)  # the operators and dtypes that it was seen with
 
     @property
     def id(self) -> str:
@@ -61,25 +66,27 @@ class Finding:
 
     def to_json(self) -> dict[str, Any]:
         """What commands print."""
-        keys = "id path backend version level verdict signature culprit stage operators nodes hits detail"
-        return {key: getattr(self, key) for key in (*keys.split(), "disputed", "reproduced", "attempts")}
+        return {key: getattr(self, key) for key in _PRINTED.split()}
 
     def to_record(self) -> dict[str, Any]:
-        """What is stored. Hits are counted elsewhere, and a folder may move."""
-        record = {key: value for key, value in asdict(self).items() if key not in ("hits", "path")}
+        """What is stored. Hits and variants are kept elsewhere, and a folder may move."""
+        record = {
+            key: value for key, value in asdict(self).items() if key not in ("hits", "variants", "path")
+        }
         return {"format": FORMAT, "id": self.id, **record}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(**{field.name: record[field.name] for field in fields(cls) if field.name in record})
+        return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Enough of a reduced case to know its fault again without reducing. A finding has one for each variant."""
+    """Enough of a reduced case to know its fault again. A finding has one for each variant."""
 
     finding: str
     symptom: str
     traits: frozenset[str]
     culprit: tuple[str, ...]
     level: str
+    variant: str

@@ -29,11 +29,17 @@ class Kind(Protocol[C]):
     def shrinkers(self) -> Sequence[Callable[[C], Sequence[Callable[[], C | None]]]]:
         """Each lists edits that make a case strictly simpler. An edit gives None if it would not be valid."""
 
+    def parts(self, case: C) -> Sequence[Callable[[], C | None]]:
+        """Edits that only leave nodes out."""
+
     def traits(self, case: C, output: str = "") -> frozenset[str]:
         """What the case is made of, or only the part behind one output. A reduced case's are a subset."""
 
     def outline(self, case: C) -> str:
         """A reduced case in a few words that leave out its dtypes and shapes."""
+
+    def variant(self, case: C) -> str:
+        """A reduced case in a few words that tell it from others of the same fault."""
 
     def describe(self, case: C) -> dict[str, Any]:
         """For reports: `text`, `files` to store beside it, a `drawing`, and the `operators`."""

@@ -26,7 +26,7 @@ def reduce(
                     continue
                 tried.add(digest)
                 if still_fails(candidate):
-                    # Fewer nodes call for a fresh start; otherwise the edits before this one would fail again.
+                    # With as many nodes as before, the earlier edits would only fail again.
                     position = 0 if candidate.size < case.size else position - 1
                     case, edits, improved = candidate, shrinker(candidate), True
     return case

@@ -13,13 +13,15 @@ from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 
 _READABLE_ELEMENTS = 64
-_HEADER = '''"""Exits with a non-zero status while the bug is there. Names given as arguments are passes to disable."""
+_HEADER = '''"""Exits with a non-zero status while the bug is there. Arguments are passes to disable."""
 
 from __future__ import annotations
 
 import base64
 import faulthandler
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy import inf, nan

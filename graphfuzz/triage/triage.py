@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from math import inf
@@ -33,6 +33,11 @@ class Diagnosis(Generic[C]):
     result: Result
     culprit: list[str]
     signature: str
+    echoes: tuple[tuple[C, Result], ...] = ()  # larger cases in which the fault shows as something else
+
+    @property
+    def finding_id(self) -> str:
+        return finding_id(self.result.backend, self.signature)
 
 
 def triage(
@@ -40,18 +45,37 @@ def triage(
 ) -> tuple[Finding, dict[str, bytes]] | None:
     """All the steps, for the first failure among `results`."""
     failure = next((result for result in results if result.verdict.is_finding), None)
-    diagnosis = failure and diagnose(kind, case, worker, failure.level, seconds)
-    return diagnosis and document(kind, diagnosis, worker, [])
+    diagnosis = diagnose(kind, case, worker, failure.level, seconds) if failure else None
+    return document(kind, diagnosis, worker, []) if diagnosis else None
 
 
 def diagnose(kind: Kind[C], case: C, worker: Worker, level: str, seconds: float) -> Diagnosis[C] | None:
     """Reduce and blame a case that failed at `level`; None if it will not fail again."""
     deadline = time.monotonic() + seconds
-    attempts = (check(case, worker, level) for _ in range(_ATTEMPTS))
-    result = next((result for result in attempts if result.verdict.is_finding), None)
-    if result is None:
+    reduced = None
+    echoes: list[tuple[C, Result]] = []
+    failing = _first_failing([case] * _ATTEMPTS, worker, level)
+    while failing:
+        echoes += [reduced] if reduced else []
+        reduced = _reduce(kind, *failing, worker, deadline)
+        # If a part of it fails in some other way, that is the fault: a wrong shape makes the next node throw.
+        parts = (part() for part in kind.parts(reduced[0]) if time.monotonic() < deadline)
+        failing = _first_failing(filter(None, parts), worker, reduced[1].level)
+    if reduced is None:
         return None
-    result, below = _lowest_failing(case, worker, result)
+    smallest, result = reduced
+    culprit = blame(smallest, worker, result.level)
+    name = signature(result, culprit, kind.outline(smallest))
+    return Diagnosis(case, smallest, result, culprit, name, tuple(echoes))
+
+
+def _first_failing(cases: Iterable[C], worker: Worker, level: str) -> tuple[C, Result] | None:
+    results = ((case, check(case, worker, level)) for case in cases)
+    return next((pair for pair in results if pair[1].verdict.is_finding), None)
+
+
+def _reduce(kind: Kind[C], case: C, failure: Result, worker: Worker, deadline: float) -> tuple[C, Result]:
+    result, below = _lowest_failing(case, worker, failure)
     seen = symptom(result)
 
     def still_fails(candidate: C) -> bool:
@@ -64,9 +88,7 @@ def diagnose(kind: Kind[C], case: C, worker: Worker, level: str, seconds: float)
         result = latest
         return True
 
-    reduced = reduce(case, kind.shrinkers(), still_fails, lambda: time.monotonic() < deadline)
-    culprit = blame(reduced, worker, result.level)
-    return Diagnosis(case, reduced, result, culprit, signature(result, culprit, kind.outline(reduced)))
+    return reduce(case, kind.shrinkers(), still_fails, lambda: time.monotonic() < deadline), result
 
 
 def _lowest_failing(case: Case, worker: Worker, failure: Result) -> tuple[Result, str | None]:
@@ -80,12 +102,12 @@ def _lowest_failing(case: Case, worker: Worker, failure: Result) -> tuple[Result
     return failure, below
 
 
-def fingerprint(kind: Kind[C], diagnosis: Diagnosis[C]) -> Fingerprint:
-    result = diagnosis.result
-    finding = finding_id(result.backend, diagnosis.signature)
-    return Fingerprint(
-        finding, symptom(result), kind.traits(diagnosis.case), tuple(diagnosis.culprit), result.level
-    )
+def fingerprints(kind: Kind[C], diagnosis: Diagnosis[C]) -> list[Fingerprint]:
+    culprit, variant = tuple(diagnosis.culprit), kind.variant(diagnosis.case)
+    return [
+        Fingerprint(diagnosis.finding_id, symptom(result), kind.traits(case), culprit, result.level, variant)
+        for case, result in ((diagnosis.case, diagnosis.result), *diagnosis.echoes)
+    ]
 
 
 def document(
@@ -129,6 +151,7 @@ def document(
         drawing=description["drawing"],
         log=result.outcome.log,
         platform=_platform(),
+        variants=[kind.variant(case)],
     )
     files = case.files() | description["files"]
     files |= {f"original/{name}": content for name, content in diagnosis.original.files().items()}

@@ -53,6 +53,7 @@ class Formula(Elementwise):
     slope: Function | None = None  # see `Operator.surrogate`
     image: Interval | None = None
     dtypes: frozenset[DataType] = ALL
+    since: int = Operator.since
     weight: float = 0.5
     additive: bool = False
     moves_bits: bool = False
@@ -93,7 +94,7 @@ class Formula(Elementwise):
 
 
 def unary(name: str, meaning: Function, **traits: Any) -> None:
-    add(name, Formula(meaning, **traits))
+    add(name, Formula(meaning, since=1, **traits))
 
 
 def binary(name: str, meaning: Function, weight: float = 1.0, **traits: Any) -> None:

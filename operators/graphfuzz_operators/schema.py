@@ -43,14 +43,14 @@ def signature(name: str, opset: int) -> Signature | None:
     """None where the operator does not exist, is deprecated, or is newer than the specs."""
     if not onnx.defs.has(name, opset):
         return None
-    schema = onnx.defs.get_schema(name, opset)
+    schema: Any = onnx.defs.get_schema(name, opset)
     if schema.deprecated or schema.since_version > NEWEST_OPSET:
         return None
     return Signature(
         version=schema.since_version,
         inputs=tuple(map(_parameter, schema.inputs)),
         outputs=tuple(map(_parameter, schema.outputs)),
-        attributes={key: AttributeType(int(a.type)) for key, a in schema.attributes.items()},
+        attributes={key: AttributeType[a.type.name] for key, a in schema.attributes.items()},
         required=frozenset(key for key, a in schema.attributes.items() if a.required),
         defaults={
             key: _default(a.default_value) for key, a in schema.attributes.items() if a.default_value.type

@@ -26,6 +26,7 @@ class Operator:
     """
 
     name: str
+    family = ""  # shared by operators that compilers implement together, and so break together
     since = 7  # the oldest opset whose meaning `compute` has
     static: tuple[str, ...] = ()  # operands that are read as attributes
     sizes: tuple[str, ...] = ()  # attributes and static operands that shrink when the operands do

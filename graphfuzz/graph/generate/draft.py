@@ -46,7 +46,9 @@ def levers(slot: Slot, wanted: Interval, depth: int = 6) -> list[Slot] | None:
         return None
     found = [levers(operand, REALS, depth - 1) for operand in operands]
     if node.op.additive:
-        found = [way for way, operand in zip(found, operands) if way and operand.type == slot.type][
-            :1
-        ] or found
+        alone = next(
+            (way for way, operand in zip(found, operands) if way and operand.type == slot.type), None
+        )
+        if alone:
+            return [slot, *alone]
     return None if None in found else [slot, *(lever for way in found for lever in way or ())]

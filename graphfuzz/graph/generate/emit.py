@@ -11,7 +11,7 @@ from numpy.random import Generator
 from graphfuzz.graph.build import initializer, typed_value
 from graphfuzz.graph.generate.draft import Placed, Slot
 from graphfuzz.graph.generate.grow import Grower
-from graphfuzz.graph.reference.cell import Cell, to_cell
+from graphfuzz.graph.reference.cell import Cell, look_up, to_cell
 from graphfuzz.graph.reference.plan import Plan
 from graphfuzz.graph.reference.run import Run
 from graphfuzz.graph.values import draw_values
@@ -89,7 +89,7 @@ class Emitter:
     def _node(self, placed: Placed, name: str) -> ir.Node:
         op, signature = placed.op, placed.op.signature(self.opset)
         assert signature is not None
-        operands = [slot and self._values[slot] for slot in placed.operands]
+        operands = look_up(self._values, placed.operands)
         # ONNX's shape inference cannot read int32 axes beside Pad's int64 pads.
         narrow_indices = self.random.random() < 0.3 and all(
             ir.DataType.INT32 in p.dtypes for p in signature.inputs if p.name in op.static

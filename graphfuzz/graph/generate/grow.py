@@ -77,9 +77,9 @@ class Grower:
         dtype = target.type.dtype if self._chance(0.85) else self.some_dtype(self.options.menu.dtypes)
         op = self._some_operator(dtype, None)
         sketch, call, results = self._sketch(op, dtype, None, target.type)
-        image = op.steers(call)
-        if target.claimed and (image != REALS or op.favoured(call)):
-            if not (image and target.within and image.overlaps(target.within)) or op.favoured(call):
+        if target.claimed:  # the search must still be able to steer it
+            image = op.steers(call)
+            if image is None or not image.overlaps(target.within or REALS) or op.favoured(call):
                 raise Invalid
         node = self._place(sketch, call, results, None, target)
         for operand in filter(None, node.operands):

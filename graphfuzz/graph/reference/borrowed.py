@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from graphfuzz.graph.reference.cell import Cell, any_or_none, to_cell, union
-from graphfuzz.graph.reference.plan import Step
+from graphfuzz.graph.reference.plan import Step, nested_nodes
 from graphfuzz_operators.dtypes import FLOATS
 
 # Runs a model on named inputs, or raises.
@@ -53,12 +53,18 @@ class Borrowed:
             return cells
         raise NoMeaning
 
+    def shapes(self, operands: Sequence[Cell]) -> list[list[int]]:
+        """Of the results, as far as ONNX can infer them without running the node."""
+        inputs = {value.name or "": cell.to_numpy() for value, cell in zip(self.step.reads, operands)}
+        model = self._model(inputs)
+        small = {name: x for name, x in inputs.items() if isinstance(x, np.ndarray) and x.size <= 16}
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in small.items())
+        outputs = onnx.shape_inference.infer_shapes(model).graph.output
+        return [[dim.dim_value for dim in output.type.tensor_type.shape.dim] for output in outputs]
+
     def evaluate(self, operands: Sequence[Cell]) -> list[Cell]:
-        if not all(cell.shape_known for cell in operands):
-            raise NoMeaning
         results = self.run(operands)
-        subgraphs = [a.value for a in self.step.node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-        nodes = [self.step.node, *(node for graph in subgraphs for node in graph.all_nodes())]
+        nodes = [self.step.node, *nested_nodes(self.step.node)]
         if any(node.op_type.startswith(_RANDOM) for node in nodes):
             return [_without_trust(cell) for cell in results]
         for change in (torch.zeros_like, lambda x: ~x if x.dtype == torch.bool else x + 1, lambda x: x * -3):

@@ -1,6 +1,7 @@
 """A value in the reference."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from graphfuzz_operators import TensorType
 from graphfuzz_operators.dtypes import FLOATS, NUMPY
 
+T = TypeVar("T")
 _DTYPES = {numpy: dtype for dtype, numpy in NUMPY.items()}
 
 
@@ -45,8 +47,12 @@ def to_cell(array: Any) -> Cell:
     data = torch.from_numpy(wide)
     if np.isfinite(wide).all():
         return Cell(dtype, data)
-    nans = data.isnan()
-    return Cell(dtype, data.masked_fill(nans, 0), any_or_none(nans), infinite=bool(data.isinf().any()))
+    return Cell(dtype, data, any_or_none(data.isnan()), infinite=bool(data.isinf().any()))
+
+
+def look_up(table: Mapping[Any, T], keys: Iterable[Any]) -> list[T | None]:
+    """An absent operand stays absent."""
+    return [None if key is None else table[key] for key in keys]
 
 
 def any_or_none(mask: Tensor | None) -> Tensor | None:

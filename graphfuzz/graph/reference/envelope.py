@@ -101,7 +101,7 @@ class Envelope:
             self._record(value, [result[i] for result in results], errors[i], op.precision)
 
     def _operands(self, step: Step, op: Operator, call: Call, rerun: int | None) -> list[Any]:
-        data = [None if value is None else self._data(value, rerun) for value in step.operands]
+        data: list[Any] = [None if value is None else self._data(value, rerun) for value in step.operands]
         for index, interval in op.domain(call).items():
             data[index] = move_inside(interval, data[index], outside(interval, data[index]))
         return data

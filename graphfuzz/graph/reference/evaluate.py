@@ -35,7 +35,7 @@ def evaluate(
     """Compute in wide dtypes, then round to the declared ones. `margin` keeps off open boundaries."""
     if all(0 in shape for _, shape in types):
         return Evaluated([Cell(dtype, torch.zeros(shape, dtype=WIDE[dtype])) for dtype, shape in types])
-    data = [cell and cell.data for cell in operands]
+    data: list[Any] = [cell and cell.data for cell in operands]
     masks = [cell and _unusable(op, cell) for cell in operands]
     violation = None
     for index, interval in op.domain(call).items():

@@ -68,7 +68,8 @@ class Plan:
                 self.steps.append(Step(node, self.opset))
 
     def leaves(self, inputs: Mapping[str, Any]) -> dict[ir.Value, Cell]:
-        given = {value: to_cell(inputs[value.name]) for value in self.graph.inputs if value.name in inputs}
+        by_name = {value.name: value for value in self.graph.inputs}
+        given = {by_name[name]: to_cell(array) for name, array in inputs.items() if name in by_name}
         return self.constants | given
 
 
@@ -86,8 +87,13 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
+def nested_nodes(node: ir.Node) -> list[ir.Node]:
+    """Those in its subgraphs, at any depth."""
+    subgraphs = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+    return [inner for subgraph in subgraphs for inner in subgraph.all_nodes()]
+
+
 def _captured(node: ir.Node) -> list[ir.Value]:
     """The values of the node's own graph that its subgraphs read."""
-    subgraphs = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-    inner = [n for subgraph in subgraphs for n in ir.traversal.RecursiveGraphIterator(subgraph)]
-    return list(dict.fromkeys(v for n in inner for v in n.inputs if v is not None and v.graph is node.graph))
+    read = (value for inner in nested_nodes(node) for value in inner.inputs)
+    return list(dict.fromkeys(value for value in read if value is not None and value.graph is node.graph))

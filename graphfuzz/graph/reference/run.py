@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from graphfuzz.errors import InputError
 from graphfuzz.graph.reference.borrowed import Borrowed, NoMeaning, Runner, onnx_reference
-from graphfuzz.graph.reference.cell import Cell
+from graphfuzz.graph.reference.cell import Cell, look_up
 from graphfuzz.graph.reference.evaluate import Evaluated, Violation, evaluate
 from graphfuzz.graph.reference.plan import Plan, Step
 from graphfuzz_operators import Invalid
@@ -70,11 +70,17 @@ class Run:
             borrowed = self.borrowed.setdefault(step, Borrowed(step, [onnx_reference, *self.fallbacks]))
             operands = [cells[value] for value in step.reads]
             doubtful = any(cell.unjudged is not None for cell in operands)
+            if not all(cell.shape_known for cell in operands):
+                return Evaluated(unknown, may_trap=doubtful)
+            self._refuse_oversized(step, borrowed.shapes(operands))
             try:
                 return Evaluated(borrowed.evaluate(operands), may_trap=doubtful)
             except NoMeaning:
                 return Evaluated(unknown, may_trap=doubtful)
-        for _, shape in types:
+        self._refuse_oversized(step, [shape for _, shape in types])
+        return evaluate(step.op, call, types, look_up(cells, step.operands), margin)
+
+    def _refuse_oversized(self, step: Step, shapes: Sequence[Sequence[int]]) -> None:
+        for shape in shapes:
             if prod(shape) > self.max_elements:
                 raise TooLarge(f"the result of the {step}", shape, self.max_elements)
-        return evaluate(step.op, call, types, [value and cells[value] for value in step.operands], margin)

@@ -107,6 +107,18 @@ def _as_leaf(editor: Editor, value: ir.Value, constant: bool) -> None:
     editor.redirect(editor.value(value), editor.leaf(editor.recorded(value), constant))
 
 
+def plain_dtypes(case: GraphCase) -> list[Edit]:
+    """float32 in place of each other type, so that one remains only where it matters."""
+    dtypes = {cell.dtype for cell in case.data_leaves().values() if cell.dtype} - {ir.DataType.FLOAT}
+    return [edit(case, _as_float32, dtype) for dtype in sorted(dtypes)]
+
+
+def _as_float32(editor: Editor, dtype: ir.DataType) -> None:
+    for value, cell in editor.case.data_leaves().items():
+        if cell.dtype == dtype:
+            editor.assign(value, cell.data.float().numpy())
+
+
 def simplify_values(case: GraphCase) -> list[Edit]:
     """One-element constants stay: a rewrite's pattern is often made of them."""
     edits = []

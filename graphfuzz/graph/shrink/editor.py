@@ -10,7 +10,7 @@ import onnx_ir as ir
 from graphfuzz.errors import InputError
 from graphfuzz.graph.build import initializer
 from graphfuzz.graph.case import GraphCase
-from graphfuzz.graph.reference.plan import Plan, Step
+from graphfuzz.graph.reference.plan import Plan, Step, nested_nodes
 from graphfuzz.graph.reference.run import Run
 
 Edit: TypeAlias = Callable[[], GraphCase | None]
@@ -102,7 +102,10 @@ class Editor:
         if not plan.steps:
             raise Refused
         before = self.case.run
-        run = Run(plan, plan.leaves(self.inputs), before.fallbacks, before.max_elements).complete()
+        try:
+            run = Run(plan, plan.leaves(self.inputs), before.fallbacks, before.max_elements).complete()
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            raise Refused from None  # specs expect well-typed operands, which an edit may not leave
         self._retype(run)
         inputs = {
             value.name: self.inputs[value.name] for value in self.graph.inputs if value.name in self.inputs
@@ -114,9 +117,8 @@ class Editor:
     def _remove_unused(self) -> None:
         for node in reversed(self.graph):
             if not any(value.uses() or value.is_graph_output() for value in node.outputs):
-                for subgraph_node in [*ir.traversal.RecursiveGraphIterator([node])][1:]:
-                    for index in range(len(subgraph_node.inputs)):
-                        subgraph_node.replace_input_with(index, None)
+                for inner in nested_nodes(node):
+                    inner.resize_inputs(0)
                 self.graph.remove(node, safe=True)
         for value in _all_values(self.graph):
             if value.producer() is None and not value.uses() and not value.is_graph_output():

@@ -82,7 +82,7 @@ def _constrain(step: Step, case: GraphCase, problem: Problem, shapes: dict[ir.Va
     old = step.bind(cells)[0]
     if step.op and old:
         operands = [
-            value and type_ and TensorType(type_.dtype, shapes.get(value, type_.shape))
+            TensorType(type_.dtype, shapes.get(value, type_.shape)) if value and type_ else None
             for value, type_ in zip(step.operands, old.operands)
         ]
         free = [

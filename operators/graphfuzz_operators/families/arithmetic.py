@@ -61,6 +61,7 @@ class Sub(Elementwise):
 
 
 class _Division(Elementwise):
+    family = "Div/Mod"
     arities = (2,)
 
     def domain(self, c: Call) -> dict[int, Interval]:

@@ -48,8 +48,8 @@ class Cast(Operator):
         return {0: Interval(low, min(high, 2**63 - 1024))}  # the largest float64 below 2**63
 
     def error(self, c: Call, y: Tensor, x: Tensor, *_: Tensor) -> Tensor:
-        rounded = y.to(NATIVE[self.target(c)]).double() != y
-        return y.abs() * (rounded | (y.abs() > 2**53)) / 2
+        rounded = x.to(NATIVE[self.target(c)]).double() != x
+        return y.abs() * (rounded | (x.abs() > 2**53)) / 2
 
     def gap(self, c: Call, x: Tensor, *_: Tensor) -> Tensor | None:
         if self.target(c) in FLOATS:

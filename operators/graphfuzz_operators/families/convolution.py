@@ -121,7 +121,8 @@ class ConvTranspose(_Convolution):
         y = convolve(x, w, None, list(strides), 0, 0, c.group, list(dilations))
         crops = self.crops(c, tuple(x.shape[2:]), tuple(w.shape[2:]))
         y = pad_spatial(y, [(0, max(-after, 0)) for _, _, after in crops])
-        y = y[(..., *(slice(before, full - after) for full, before, after in crops))]
+        for axis, (full, before, after) in enumerate(crops, 2):
+            y = y.narrow(axis, before, full - before - after)
         return y if bias is None else y + bias.reshape(-1, *[1] * rank)
 
     def terms(self, c: Call) -> int:

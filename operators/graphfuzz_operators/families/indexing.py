@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from graphfuzz_operators.call import Call
@@ -11,13 +10,19 @@ from graphfuzz_operators.domains import Interval
 from graphfuzz_operators.draw import Draw
 from graphfuzz_operators.movement import Movement
 from graphfuzz_operators.spec import MAX_RANK, register
-from graphfuzz_operators.terms import Shape, Term, ceil_div, floor_div, maximum, minimum, select
+from graphfuzz_operators.terms import Shape, Term, ceil_div, either, floor_div, maximum, minimum, select
+from graphfuzz_operators.windows import pad_spatial
 
 _FAR = (2**31 - 1, 2**63 - 1, 100)  # what exporters write for "to the end"
 
 
 def _replace(shape: Shape, axis: int, *dims: Term) -> Shape:
     return (*shape[:axis], *dims, *shape[axis + 1 :])
+
+
+def _index(x: Tensor, axis: int, index: slice | Tensor) -> Tensor:
+    subscripts: list[Any] = [slice(None)] * axis
+    return x[(*subscripts, index)]
 
 
 class _Indexing(Movement):
@@ -74,7 +79,7 @@ class Slice(_Indexing):
             if step < 0:
                 x, start = x.flip(axis), x.shape[axis] - 1 - start
             stride = min(abs(step), x.shape[axis] + 1)
-            x = x[(*[slice(None)] * axis, slice(start, start + count * stride, stride))]
+            x = _index(x, axis, slice(start, start + count * stride, stride))
         return x
 
 
@@ -97,9 +102,8 @@ class Gather(_Indexing):
         return {1: Interval(-size, size - 1)}
 
     def compute(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
-        return x[(*[slice(None)] * (c.axis % x.dim()), indices.reshape(-1).long())].reshape(
-            self.shape(c, tuple(x.shape), tuple(indices.shape))
-        )
+        taken = _index(x, c.axis % x.dim(), indices.reshape(-1).long())
+        return taken.reshape(self.shape(c, tuple(x.shape), tuple(indices.shape)))
 
 
 @register
@@ -200,6 +204,9 @@ class Pad(_Indexing):
         most = [3 if constant or mode == "edge" else minimum(size - (mode == "reflect"), 3) for size in sizes]
         pads = [0 if i < untouched else d.integer(lowest, most[i]) for _ in "be" for i in range(len(sizes))]
         d.set(pads=pads, mode=mode, axes=axes)
+        d.require(
+            *(n + minimum(a, 0) + minimum(b, 0) > 0 for n, a, b in zip(sizes, pads, pads[len(sizes) :]))
+        )
         if constant and d.chance(0.5):
             d.operand((), weight=True)
 
@@ -212,19 +219,21 @@ class Pad(_Indexing):
     def shape(self, c: Call, x: Shape, value: Shape | None = None) -> Shape:
         amounts = self.amounts(c, len(x))
         for size, (before, after) in zip(x, amounts):
-            c.require(size + minimum(before, 0) + minimum(after, 0) >= (0 if c.mode == "constant" else 1))
+            c.require(size + before + after >= 0)
+            if c.mode != "constant":  # there has to be something to copy
+                c.require(
+                    either(size + minimum(before, 0) + minimum(after, 0) > 0, size + before + after == 0)
+                )
         c.require(*(dim == 1 for dim in value or ()))
         return tuple(size + before + after for size, (before, after) in zip(x, amounts))
 
     def compute(self, c: Call, x: Tensor, value: Any = None) -> Tensor:
         amounts = self.amounts(c, x.dim())
         if c.mode == "constant":
-            flat = [amount for pair in reversed(amounts) for amount in pair]
             if value is None:
-                return F.pad(x, flat, value=c.value or 0)  # an attribute before opset 11
-            return torch.where(
-                F.pad(torch.ones_like(x, dtype=torch.bool), flat), F.pad(x, flat), value.reshape(())
-            )
+                return _surround(x, amounts, c.value or 0)  # an attribute before opset 11
+            inside = _surround(torch.ones_like(x, dtype=torch.bool), amounts, False)
+            return torch.where(inside, _surround(x, amounts, 0), value.reshape(()))
         for axis, (before, after) in enumerate(amounts):
             if before or after:
                 size = x.shape[axis]
@@ -235,6 +244,14 @@ class Pad(_Indexing):
     def unspecified(self, c: Call, x: Tensor, value: Any = None) -> Tensor | None:
         crops_and_copies = c.mode in ("reflect", "wrap") and min(c.pads, default=0) < 0
         return torch.tensor(True) if crops_and_copies else None
+
+
+def _surround(x: Tensor, amounts: list[tuple[int, int]], value: float) -> Tensor:
+    """Pads first and crops after, since a crop may reach into the other end's padding."""
+    return pad_spatial(
+        pad_spatial(x, [(max(before, 0), max(after, 0)) for before, after in amounts], value),
+        [(min(before, 0), min(after, 0)) for before, after in amounts],
+    ).clone()
 
 
 def _source(places: Tensor, size: int, mode: str) -> Tensor:

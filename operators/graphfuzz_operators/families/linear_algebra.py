@@ -42,7 +42,7 @@ class MatMul(SumOfProducts):
 
 @register
 class Gemm(SumOfProducts):
-    ranks = range(2, 3)
+    ranks = range(2, 3)  # opset 29 takes any rank, but no compiler does yet
     weight = 5.0
 
     def draw(self, d: Draw) -> None:
@@ -60,12 +60,12 @@ class Gemm(SumOfProducts):
         return c.dtype in FLOATS or (c.alpha.is_integer() and c.beta.is_integer())
 
     def shape(self, c: Call, a: Shape, b: Shape, bias: Shape | None = None) -> Shape:
-        c.require(len(a) == 2, len(b) == 2)
-        rows, inner = reversed(a) if c.transA else a
+        c.require(len(a) == 2 or (len(a) > 0 and c.opset >= 29), len(b) == 2)
+        *rows, inner = (*a[:-2], *reversed(a[-2:])) if c.transA else a
         inner_b, columns = reversed(b) if c.transB else b
         c.require(inner == inner_b)
-        c.require_broadcasts_to(bias or (), (rows, columns))
-        return rows, columns
+        c.require_broadcasts_to(bias or (), (*rows, columns))
+        return *rows, columns
 
     def compute(self, c: Call, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         alpha, beta = (c.alpha, c.beta) if a.is_floating_point() else (int(c.alpha), int(c.beta))
@@ -74,13 +74,14 @@ class Gemm(SumOfProducts):
     def _product(
         self, c: Call, a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, beta: float
     ) -> Tensor:
-        a, b = a.T if c.transA else a, b.T if c.transB else b
-        if bias is not None:
+        a, b = a.mT if c.transA and a.dim() > 1 else a, b.T if c.transB else b
+        if bias is not None and a.dim() == 2:
             return torch.addmm(bias, a, b, alpha=alpha, beta=beta)
-        return a @ b if alpha == 1 else alpha * (a @ b)
+        y = a @ b if alpha == 1 else alpha * (a @ b)
+        return y if bias is None else y + beta * bias
 
     def terms(self, c: Call) -> int:
-        return c.operand(0).shape[0 if c.transA else 1] + 2
+        return c.operand(1).shape[1 if c.transB else 0] + 2
 
     def peak(self, c: Call, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         bias = None if bias is None else bias.abs()

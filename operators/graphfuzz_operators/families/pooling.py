@@ -40,6 +40,7 @@ def _torch_arguments(c: Call, axes: list[Window]) -> dict[str, Any] | None:
 
 
 class _Pool(Operator):
+    family = "Pool"
     sizes = ("kernel_shape",)
     ranks = range(3, 6)
     weight = 2.5

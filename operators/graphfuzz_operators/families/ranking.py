@@ -29,6 +29,8 @@ class _AlongAxis(Operator):
 
 
 class _ArgExtremum(_AlongAxis):
+    family = "ArgMax/ArgMin"
+
     def __init__(self, largest: bool) -> None:
         self.largest = largest
 

@@ -61,6 +61,7 @@ class Reduce(Operator):
     dtypes: frozenset[DataType] = ALL
     weight: float = 0.7
 
+    family = "Reduce"
     static = ("axes",)
 
     def draw(self, d: Draw) -> None:

@@ -18,7 +18,7 @@ from graphfuzz_operators.terms import Shape, Term, floor_div, is_known
 
 _CROP = "tf_crop_and_resize"
 _MAPPINGS = (None, "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", _CROP)
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -45,12 +45,12 @@ class _Axis:
             case "pytorch_half_pixel":
                 return centred if self.resized > 1 else 0 * x
             case "align_corners":
-                return x * last / (length - 1) if self.resized > 1 else 0 * x
+                return x * last / (self.resized - 1) if self.resized > 1 else 0 * x
             case "asymmetric":
                 return x / self.scale
             case "tf_crop_and_resize":
                 start, end = self.region
-                share = x / (length - 1) if self.resized > 1 else x + 0.5
+                share = x / (self.resized - 1) if self.resized > 1 else x + 0.5
                 return (start + share * (end - start)) * last
         return centred
 

@@ -1,0 +1,54 @@
+import json
+import signal
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+
+import pytest
+import torch
+
+from graphfuzz.cli import main
+from graphfuzz.sandbox.target import select_targets
+from graphfuzz.sandbox.worker import Worker
+from support import PLANTED
+
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def worker():
+    """Gives the long-lived worker of a backend."""
+    with ExitStack() as stack:
+        yield cache(lambda name: stack.enter_context(Worker(select_targets([name], [PLANTED])[0])))
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        handler = signal.getsignal(signal.SIGTERM)
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        signal.signal(signal.SIGTERM, handler)
+        ran = Ran(stop.value.code, *capsys.readouterr())
+        assert "Traceback" not in ran.err, ran.err
+        return ran
+
+    return run

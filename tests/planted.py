@@ -1,0 +1,109 @@
+"""ONNX Runtime with faults planted in it, as a plug-in."""
+
+from graphfuzz_backends import Backend, Release
+from graphfuzz_backends.onnxruntime import OnnxRuntime
+from graphfuzz_backends.torch import TorchCompile
+
+
+class Planted(Backend):
+    """Sin crashes, Cos hangs, Tanh hogs memory, and each of two passes has a wrong rewrite."""
+
+    name = "planted"
+    module = "onnxruntime"
+    levels = ("plain", "optimized")
+    declines = OnnxRuntime.declines
+    places = OnnxRuntime.places
+
+    def start(self):
+        import onnx  # noqa: F401  (or the first case would pay for it)
+
+        return Release("1.0", self.levels, OnnxRuntime().start().max_opset)
+
+    def optional_passes(self, level):
+        return ["Harmless", "DropAbsOfSub", "SwapDivOfAdd", "AlsoHarmless"]
+
+    @staticmethod
+    def build(model, level, disabled):
+        import ctypes
+        import time
+
+        import onnx
+        import onnxruntime
+
+        model = onnx.load_from_string(model)
+        operators = {node.op_type for node in model.graph.node}
+        if "Sin" in operators:
+            ctypes.string_at(0)
+        if "Cos" in operators:
+            time.sleep(3600)
+        hoard = []
+        while "Tanh" in operators:
+            hoard.append(b"x" * 2**24)
+        producers = {node.output[0]: node.op_type for node in model.graph.node}
+        for node in model.graph.node if level == "optimized" else ():
+            pair = node.op_type, producers.get(node.input[0] if node.input else "")
+            if pair == ("Abs", "Sub") and "DropAbsOfSub" not in disabled:
+                node.op_type = "Identity"
+            if pair == ("Div", "Add") and "SwapDivOfAdd" not in disabled:
+                node.op_type = "Mul"
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+    @staticmethod
+    def execute(compiled, inputs):
+        return compiled.run(None, inputs)
+
+
+class Refuser(Planted):
+    name = "refuser"
+    declines = ("declined",)
+
+    @staticmethod
+    def build(model, level, disabled):
+        raise NotImplementedError("declined, as everything is")
+
+
+class SelfDefeating(Planted):
+    """Its optimizer makes something that it then declines."""
+
+    name = "self-defeating"
+    declines = ("declined",)
+
+    @staticmethod
+    def build(model, level, disabled):
+        if level == "optimized":
+            raise NotImplementedError("FusedThing is declined")
+        return OnnxRuntime.build(model, "none", [])
+
+
+class Broken(Planted):
+    name = "broken"
+
+    def start(self):
+        raise ImportError("libmissing.so cannot be opened")
+
+
+class Absent(Planted):
+    name = "absent"
+    module = "no_such_compiler"
+    install_hint = "buy one"
+
+
+class PlantedInductor(TorchCompile):
+    """A pass of Inductor's turns sin into cos."""
+
+    name = "planted-inductor"
+
+    def start(self):
+        release = super().start()
+        import torch
+        import torch._inductor.config
+
+        def wrong_pass(graph):
+            for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
+                node.target = torch.ops.aten.cos.default
+
+        torch._inductor.config.post_grad_custom_post_pass = wrong_pass
+        return release

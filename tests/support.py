@@ -1,0 +1,42 @@
+"""What several test modules share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from graphfuzz.graph.load.cases import Loading, make_case
+
+TESTS = Path(__file__).parent
+PLANTED = TESTS / "planted.py"
+KNOWN_CASES = {path.stem: json.loads(path.read_text()) for path in sorted(TESTS.glob("cases/*.json"))}
+COMMAND = [sys.executable, "-m", "graphfuzz"]
+
+
+def parse(text, opset=21):
+    header = "" if text.lstrip().startswith("<") else f'<ir_version: 10, opset_import: ["" : {opset}]>'
+    return onnx.parser.parse_model(header + text)
+
+
+def case_from(text, opset=21, **inputs):
+    """Inputs may be plain lists; they take the model's dtypes and shapes."""
+    model = parse(text, opset)
+    arrays = {}
+    for value in model.graph.input:
+        tensor = value.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        arrays[value.name] = np.array(inputs[value.name], dtype).reshape(
+            [d.dim_value for d in tensor.shape.dim]
+        )
+    return make_case(model, arrays, Loading())
+
+
+def known_case(name):
+    return case_from((TESTS / "cases" / f"{name}.onnxtxt").read_text(), **KNOWN_CASES[name]["inputs"])
+
+
+def run_script(path, *arguments):
+    return subprocess.run([sys.executable, path, *arguments], capture_output=True, text=True, timeout=600)

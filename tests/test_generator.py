@@ -1,0 +1,101 @@
+import subprocess
+from collections import Counter
+from random import Random
+
+import networkx as nx
+import numpy as np
+import onnx
+import pytest
+
+import graphfuzz
+from graphfuzz.files import read_folder
+from graphfuzz.graph.generate.generator import generate
+from graphfuzz.graph.generate.grow import Grower
+from graphfuzz.graph.generate.options import Menu, Options, feature
+from graphfuzz_operators import OPERATORS
+from graphfuzz_operators.dtypes import FLOAT
+from support import COMMAND
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return [generate(f"7/{index}", Options(nodes=10)) for index in range(300)]
+
+
+def test_graphs_are_valid_connected_and_of_the_size_asked_for(cases):
+    for case in cases:
+        onnx.checker.check_model(case.onnx_bytes, full_check=True)
+        links = nx.Graph(
+            (node, value) for node in case.model.graph for value in (*node.inputs, *node.outputs) if value
+        )
+        assert nx.is_connected(links)
+        assert case.size == 10
+
+
+def test_every_value_is_finite_and_inside_its_domain(cases):
+    for case in cases:
+        assert not case.run.violations
+        assert all(cell.data.isfinite().all() for cell in case.run.cells.values())
+
+
+def test_the_stored_model_is_the_one_that_the_search_ran(cases):
+    for case in cases[:100]:
+        reloaded = graphfuzz.Case(case.model.clone(), case.inputs)
+        assert not reloaded.run.violations
+        assert reloaded.files() == case.files()
+
+
+def test_inputs_hold_negatives_zeros_and_edge_values(cases):
+    arrays = [array for case in cases for array in case.inputs.values()]
+    floats = np.concatenate([a.ravel() for a in arrays if a.dtype == np.float32])
+    integers = np.concatenate([a.ravel() for a in arrays if a.dtype == np.int64])
+    assert 0.3 < (floats < 0).mean() < 0.55
+    assert (floats == 0).any() and (np.abs(floats) > 1e6).any()
+    assert {-(2**63), 2**31, 2**53 + 1, 0, -1} <= set(integers.tolist())
+
+
+def test_graphs_grow_backward_as_well_as_forward():
+    drafts = [Grower(Random(seed), Options()).grow() for seed in range(40)]
+    # Slots are listed as they were made, and a backward node's result is older than its operands.
+    backward = [
+        any(draft.slots.index(node.results[0]) < draft.slots.index(node.operands[0]) for node in draft.nodes)
+        for draft in drafts
+    ]
+    assert sum(backward) > 20
+
+
+@pytest.mark.parametrize("solver", ["auto", "z3"])
+def test_a_seed_gives_the_same_bytes_in_any_process(cli, tmp_path, solver):
+    arguments = ["gen", "--cases", "12", "--seed", "5", "--solver", solver, "-o"]
+    generate("something else first", Options(always_solve=True))
+    assert cli(*arguments, tmp_path / "here").status == 0
+    subprocess.run([*COMMAND, *arguments, tmp_path / "there"], check=True, env={"PYTHONHASHSEED": "123"})
+    assert read_folder(tmp_path / "here") == read_folder(tmp_path / "there")
+    assert len({path.read_bytes() for path in tmp_path.glob("here/*/model.onnx")}) == 12
+
+
+def test_filters_hold():
+    options = Options(8, Menu.parse(["Add", "Cast", "MatMul", "Relu"], ["Relu"], ["int32", "float64"]))
+    cases = [generate(str(seed), options) for seed in range(30)]
+    steps = [(case, step) for case in cases for step in case.run.plan.steps]
+    assert {step.node.op_type for _, step in steps} == {"Add", "Cast", "MatMul"}
+    assert {case.run.cells[step.node.outputs[0]].to_numpy().dtype.name for case, step in steps} == {
+        "int32",
+        "float64",
+    }
+
+
+def test_steering_keeps_a_feature_out():
+    steering = {feature(OPERATORS["Add"], opset, FLOAT): 0.0 for opset in (13, 14)}
+    options = Options(5, Menu.parse(["Add", "Mul"], [], ["float32"]), steering=steering)
+    used = Counter(
+        step.node.op_type for seed in range(20) for step in generate(str(seed), options).run.plan.steps
+    )
+    assert used == {"Mul": 100}
+
+
+def test_gen_for_a_backend_writes_only_what_it_supports(cli, tmp_path):
+    assert cli("gen", "--cases", 25, "-b", "onnxruntime", "-o", tmp_path / "cases").status == 0
+    results = cli("repro", tmp_path / "cases", "-b", "onnxruntime:none", "--json").json["results"]
+    assert len(results) == 25
+    assert "unsupported" not in {result["verdict"] for result in results}

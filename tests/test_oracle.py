@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+
+from graphfuzz.graph.generate.generator import generate
+from graphfuzz.graph.generate.options import Menu, Options
+from graphfuzz.oracle.check import Result, check, check_everywhere, with_second_opinion
+from graphfuzz.oracle.judge import judge
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.outcome import Failure, Outcome
+from support import KNOWN_CASES, case_from, known_case
+
+PASS, WRONG, INCONCLUSIVE = Verdict.PASS, Verdict.WRONG_RESULT, Verdict.INCONCLUSIVE
+
+
+def verdict_on(case, *outputs):
+    dtypes = [allowed.value.dtype for allowed in case.expected.widest]
+    return judge(case.expected, Outcome(list(map(np.array, outputs, dtypes)))).verdict
+
+
+@pytest.mark.parametrize("name", KNOWN_CASES)
+def test_a_known_case_gets_its_known_answer(name, worker):
+    """On onnxruntime 1.32.0 and TVM 0.27.0.post1."""
+    known = KNOWN_CASES[name]
+    compiler = worker(known["backend"])
+    assert compiler.release.version in known["fails_on"] + known["passes_on"]
+    verdicts = {result.verdict for result in check_everywhere(known_case(name), [compiler])}
+    fails = compiler.release.version in known["fails_on"]
+    assert {verdict for verdict in verdicts if verdict.is_finding} == ({known["symptom"]} if fails else set())
+    assert fails or known["symptom"] == "none" or verdicts == {PASS}
+
+
+@pytest.mark.parametrize("name", [name for name in KNOWN_CASES if name.startswith("nab-")])
+@pytest.mark.parametrize("backend", ["onnxruntime", "tvm"])
+def test_what_is_not_a_bug_is_no_finding_on_any_backend(name, backend, worker):
+    assert not [r for r in check_everywhere(known_case(name), [worker(backend)]) if r.verdict.is_finding]
+
+
+def test_a_planted_error_of_a_thousandth_is_caught(worker):
+    options, caught = Options(menu=Menu.parse([], [], ["float32"])), []
+    for seed in range(120):
+        case = generate(str(seed), options)
+        result = check(case, worker("onnxruntime"), "none")
+        floats = [y for y in result.outcome.outputs if y.dtype == np.float32 and y.any()]
+        if result.verdict == PASS and floats:
+            off = [
+                np.asarray(y * np.float32(1.001)) if y.dtype == np.float32 else y
+                for y in result.outcome.outputs
+            ]
+            caught.append(judge(case.expected, Outcome(off)).verdict == WRONG)
+    assert len(caught) > 80
+    assert np.mean(caught) >= 0.95
+
+
+def test_what_is_only_moved_or_selected_must_be_exact():
+    case = case_from("g (float[2] x) => (float[2] y) { r = Relu(x) y = Neg(r) }", x=[1, -1])
+    assert verdict_on(case, [-1, 0]) == PASS
+    assert verdict_on(case, [np.nextafter(np.float32(-1), 0), 0]) == WRONG
+
+
+def test_shape_dtype_and_count_must_match():
+    case = case_from("g (int32[2] x) => (int32[2] y) { y = Neg(x) }", x=[1, 1])
+    wrong = {"dtype": [np.int64([-1, -1])], "shape": [np.int32([[-1, -1]])], "count": []}
+    for aspect, outputs in wrong.items():
+        assert judge(case.expected, Outcome(outputs)).mismatch.aspect == aspect
+
+
+def test_a_mismatch_names_the_element_and_the_allowed_error():
+    case = case_from("g (float[3] x) => (float[3] y) { y = Sqrt(x) }", x=[1, 4, 9])
+    mismatch = judge(case.expected, Outcome([np.float32([1, 2, 3.5])])).mismatch
+    assert (mismatch.output, mismatch.index, mismatch.expected, mismatch.actual) == ("y", (2,), "3.0", "3.5")
+    assert 3e-7 < mismatch.allowed < 3e-6
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_is_wrong(bad):
+    assert verdict_on(case_from("g (float[1] x) => (float[1] y) { y = Exp(x) }", x=[1]), [bad]) == WRONG
+
+
+def test_cancellation_widens_only_the_elements_that_suffer_it():
+    text = "g (float[2,3] x) => (float[2,1] y) <int64[1] a = {1}> { y = ReduceSum(x, a) }"
+    case = case_from(text, x=[1e8, 1, -1e8, 1, 2, 3])
+    assert verdict_on(case, [[0], [6]]) == PASS
+    assert verdict_on(case, [[0], [6.001]]) == WRONG
+
+
+def test_an_element_near_a_jump_is_not_judged_but_its_neighbours_are():
+    case = case_from("g (float[2] x) => (float[2] y) { s = Sqrt(x) f = Floor(s) y = Neg(f) }", x=[4, 6])
+    assert verdict_on(case, [-1, -2]) == PASS
+    assert verdict_on(case, [-2, -1]) == WRONG
+
+
+def test_a_pole_inside_the_envelope_is_not_judged():
+    text = "g (float[1] x, float[1] z) => (float[1] y) { s = Sin(x) d = Sub(s, z) y = Reciprocal(d) }"
+    case = case_from(text, x=[1], z=[np.nextafter(np.sin(np.float32(1)), 0)])
+    assert verdict_on(case, [np.inf]) == INCONCLUSIVE
+
+
+def test_a_cast_may_round_the_other_way_when_its_operand_is_inexact():
+    text = """g (float[2] x) => (float[1] y)
+        { e = Sqrt(x) h = Cast<to = 10>(e) f = Cast<to = 1>(h) y = ReduceSum(f) }"""
+    ties = np.array([1 + 2.0**-11, 1 + 3 * 2.0**-11])  # one rounds down and one up, and the errors cancel
+    case = case_from(text, x=ties**2)
+    assert verdict_on(case, [2 + 3 * 2.0**-10]) == PASS
+
+
+def test_integer_overflow_is_not_judged_but_a_narrowing_cast_is():
+    added = case_from("g (int8[2] x) => (int8[2] y) { y = Add(x, x) }", x=[100, 3])
+    assert (verdict_on(added, [127, 6]), verdict_on(added, [127, 7])) == (PASS, WRONG)
+    cast = case_from("g (int32[1] x) => (int8[1] y) { y = Cast<to = 3>(x) }", x=[200])
+    assert (verdict_on(cast, [-56]), verdict_on(cast, [127])) == (PASS, WRONG)
+
+
+def test_int64_division_at_its_limit_does_not_take_the_reference_down():
+    case = case_from(
+        "g (int64[2] a, int64[2] b) => (int64[2] y) { y = Div(a, b) }", a=[-(2**63), 7], b=[-1, -1]
+    )
+    assert case.expected.widest[0].unjudged.tolist() == [True, False]
+    assert verdict_on(case, [0, -7]) == PASS
+
+
+def test_a_mask_of_minus_infinity_is_judged():
+    case = case_from(
+        "g (float[2] x, float[2] m) => (float[2] y) { s = Add(x, m) y = Softmax(s) }",
+        x=[1, 2],
+        m=[0, -np.inf],
+    )
+    assert (verdict_on(case, [1, 0]), verdict_on(case, [0.9, 0.1])) == (PASS, WRONG)
+
+
+def test_a_trap_is_excused_only_by_undefined_input():
+    text, crash = (
+        "g (int32[1] a, int32[1] b) => (int32[1] y) { y = Div(a, b) }",
+        Outcome(failure=Failure.CRASH),
+    )
+    assert judge(case_from(text, a=[1], b=[0]).expected, crash).verdict == INCONCLUSIVE
+    assert judge(case_from(text, a=[1], b=[2]).expected, crash).verdict == Verdict.CRASH
+
+
+def test_declining_what_the_optimizer_made_is_an_error(worker):
+    case = case_from("g (float[1] x) => (float[1] y) { y = Neg(x) }", x=[1])
+    assert [r.verdict for r in check_everywhere(case, [worker("self-defeating")])] == [PASS, Verdict.ERROR]
+    assert {r.verdict for r in check_everywhere(case, [worker("refuser")])} == {Verdict.UNSUPPORTED}
+
+
+def test_a_finding_is_disputed_only_if_nobody_sides_with_the_reference():
+    case = known_case("avgpool-ceil-include-pad")  # on which onnx.reference 1.24 differs from us
+    wrong = Result("old", "1", "all", WRONG, "", None, Outcome())
+    right = Result("new", "1", "all", PASS, "", None, Outcome())
+    assert with_second_opinion(case, [wrong])[0].disputed
+    assert not with_second_opinion(case, [wrong, right])[0].disputed
+    assert not with_second_opinion(known_case("div-mul-integer"), [wrong])[0].disputed
