@@ -29,7 +29,7 @@ def summary(tmp_path_factory):
 @pytest.fixture
 def hostile(summary):
     boxes = [{"role": "node", "title": HOSTILE, "note": HOSTILE}]
-    texts = dict.fromkeys(("detail", "text", "log", "stage"), HOSTILE)
+    texts = dict.fromkeys(("title", "detail", "text", "log", "stage"), HOSTILE)
     finding = replace(
         summary.findings[0], signature=f"planted | {HOSTILE}", drawing={"boxes": boxes, "arrows": []}, **texts
     )

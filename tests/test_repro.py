@@ -70,7 +70,8 @@ MODELS = {
     ),
     "a subgraph": (
         """g (float[3] x, bool c) => (float[3] y) { e = Exp(x) y = If(c) <
-           then_branch = t () => (float[3] a) { a = Sqrt(e) }, else_branch = f () => (float[3] b) { b = Neg(e) }> }""",
+           then_branch = t () => (float[3] a) { a = Sqrt(e) },
+           else_branch = f () => (float[3] b) { b = Neg(e) }> }""",
         21,
     ),
     "a sequence inside": (
@@ -83,7 +84,8 @@ MODELS = {
         21,
     ),
     "a local function": (
-        """<ir_version: 10, opset_import: ["" : 21, "mine" : 1]> g (float[5] x) => (float[5] y) { y = mine.Root(x) }
+        """<ir_version: 10, opset_import: ["" : 21, "mine" : 1]>
+           g (float[5] x) => (float[5] y) { y = mine.Root(x) }
            <domain: "mine", opset_import: ["" : 21]> Root (a) => (b) { b = Sqrt(a) }""",
         21,
     ),

@@ -17,7 +17,7 @@ from support import parse
 # Random inputs almost never suit these.
 HARD = {
     "log of a product": "(float[8,8] x, float[8,8] w) => (float[8,8] y) { p = MatMul(x, w) y = Log(p) }",
-    "narrow domain": "(float[40] x, float[40] w) => (float[40] y) { p = Mul(x, w) q = Add(p, x) y = Acos(q) }",
+    "narrow domain": "(float[40] x, float[40] w) => (float[40] y) { p=Mul(x, w) q=Add(p, x) y=Acos(q) }",
     "flat Relu": "(float[40] x) => (float[40] y) { r = Relu(x) y = Log(r) }",
     "flat Floor": "(float[40] x) => (float[40] y) { r = Floor(x) y = Reciprocal(r) }",
     "through a comparison": """(float[30] x, float[30] w) => (float[30] y)

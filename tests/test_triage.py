@@ -110,7 +110,7 @@ def test_shapes_shrink_together_with_what_depends_on_them(worker):
     """On onnxruntime 1.32.0."""
     text = """g (float[6,8,8] a, float[8] b) => (float[6,8] y)
         { t = Transpose<perm = [0, 2, 1]>(a) y = MatMul(t, b) }"""
-    diagnosis = diagnosed(case_from(text, a=np.arange(384) % 7, b=range(8)), worker("onnxruntime"))
+    diagnosis = diagnosed(case_from(text, a=np.arange(384) % 11, b=range(8)), worker("onnxruntime"))
     assert sum(array.size for array in diagnosis.case.inputs.values()) <= 6
     assert diagnosis.culprit == ["MatmulTransposeFusion"]
 

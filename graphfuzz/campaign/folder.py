@@ -89,7 +89,7 @@ class Folder(ExitStack):
             write_folder(path, {**fault.files, "traceback.txt": fault.trace.encode()})
 
     def _place(self, finding: Finding, known: Sequence[Known]) -> Path:
-        return self.path / (KNOWN if first_match(known, finding.signature) else FINDINGS) / finding.id
+        return self.path / (KNOWN if first_match(known, finding) else FINDINGS) / finding.id
 
     def _failure_path(self, failure: Failure) -> Path:
         return self.path / FAILURES / f"{failure.backend}-{failure.index:09}"

@@ -12,9 +12,9 @@ from graphfuzz.campaign.steering import avoids
 from graphfuzz.campaign.tasks import Failure, FuzzTask, OwnFault, Report, Task, TriageTask
 from graphfuzz.errors import InputError, SetupError
 from graphfuzz.oracle.check import Result, check
+from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker, open_workers
-from graphfuzz.triage.kind import C, Kind
 from graphfuzz.triage.recognize import recognize
 from graphfuzz.triage.symptom import symptom
 from graphfuzz.triage.triage import diagnose, document, fingerprints

@@ -17,16 +17,18 @@ from graphfuzz.triage.finding import Finding
 @dataclass(frozen=True)
 class Known:
     signature: str = ""
-    pattern: str = ""  # a regular expression, searched for in the signature
+    pattern: str = ""  # a regular expression, searched for in the signature and the message
     link: str = ""
     note: str = ""
 
-    def matches(self, signature: str) -> bool:
-        return bool(re.search(self.pattern, signature)) if self.pattern else signature == self.signature
+    def matches(self, finding: Finding) -> bool:
+        if self.pattern:
+            return any(re.search(self.pattern, text) for text in (finding.signature, finding.detail))
+        return finding.signature == self.signature
 
 
-def first_match(entries: Iterable[Known], signature: str) -> Known | None:
-    return next((entry for entry in entries if entry.matches(signature)), None)
+def first_match(entries: Iterable[Known], finding: Finding) -> Known | None:
+    return next((entry for entry in entries if entry.matches(finding)), None)
 
 
 def read_known(path: Path) -> list[Known]:
@@ -57,7 +59,7 @@ def _entry(table: Any) -> Known:
 def add_known(path: Path, findings: Sequence[Finding]) -> int:
     """Append those that the file does not yet cover, keeping what it holds. Returns how many."""
     entries = read_known(path) if path.exists() else []
-    new = [finding for finding in findings if not first_match(entries, finding.signature)]
+    new = [finding for finding in findings if not first_match(entries, finding)]
     text = read_text(path) if path.exists() else ""
     for finding in new:
         note = f"{finding.id}, seen on {finding.version}: {finding.blamed}"

@@ -39,7 +39,7 @@ class Ledger:
         self.attempts = store.counts("verdicts").total() + store.counts("events")["lost cases"]
         self.next_index: int = store.get("next index", 0)
         self.waiting = store.failures()
-        self.has_new_finding = any(not first_match(known, f.signature) for f, _ in store.findings())
+        self.has_new_finding = any(not first_match(known, f) for f, _ in store.findings())
         self._versions: dict[str, str] = store.get("versions", {})
         self._born = time.monotonic() - store.get("seconds", 0.0)
         self._last_point = 0.0
@@ -108,7 +108,7 @@ class Ledger:
             finding, files = report.finding
             self.folder.write_finding(finding, files | self.render(finding), self.known)
             self.store.add_finding(finding, time.monotonic() - self._born)
-            self.has_new_finding |= not first_match(self.known, finding.signature)
+            self.has_new_finding |= not first_match(self.known, finding)
         marks = self._learned[failure.backend].fingerprints
         for mark in report.fingerprints:
             if mark not in marks:

@@ -78,7 +78,7 @@ def summarize(path: Path, store: Store, known: Sequence[Known] | None = None) ->
     """`known` replaces the list that the campaign last ran with."""
     known = [Known(**entry) for entry in store.get("known", [])] if known is None else known
     found = store.findings()
-    matched = [(finding, first_match(known, finding.signature)) for finding, _ in found]
+    matched = [(finding, first_match(known, finding)) for finding, _ in found]
     marks = [mark for name in store.get("versions", {}) for mark in store.fingerprints(name)]
     for finding, _ in found:
         finding.variants = sorted({mark.variant for mark in marks if mark.finding == finding.id})

@@ -1,5 +1,6 @@
 """A graph in words and as a drawing's data, for signatures and reports."""
 
+from collections.abc import Callable
 from typing import Any
 
 import onnx
@@ -9,50 +10,66 @@ import onnx_ir as ir
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.structure import STAND_INS
+from graphfuzz.oracle.kind import Outline
 from graphfuzz_operators.dtypes import FLOAT, INTEGERS, NAMES
 
 # Attributes that follow from the shapes and dtypes, and so vary among the cases of one fault.
-_INCIDENTAL = {"axis", "axes", "perm", "to", "kernel_shape", "strides", "pads", "group", "num_groups"}
+_INCIDENTAL = {"axis", "perm", "to", "kernel_shape", "strides", "pads", "group", "num_groups"}
 _INCIDENTAL |= {"num_outputs", "blocksize", "size", "direction"}
 _TEXT_BYTES = 20_000
 
 
 def traits(case: GraphCase, output: str = "") -> frozenset[str]:
+    """At every degree of detail, so that any `essence` can be a subset."""
+    return _traits(case, output, lambda step: {_name(case, step, word) for word in (_exact, _broad, _none)})
+
+
+def essence(case: GraphCase, exact: bool) -> frozenset[str]:
+    return _traits(case, "", lambda step: {_name(case, step, _exact if exact else _broad)})
+
+
+def _traits(case: GraphCase, output: str, names: Callable[[Step], set[str]]) -> frozenset[str]:
     plan = case.run.plan
     behind = {value for value in plan.graph.outputs if output in ("", value.name)}
-    found = set()
+    essential, found = set(_essential(case)), set()
     for step in reversed(plan.steps):
         if behind.isdisjoint(step.node.outputs):
             continue
         behind.update(step.reads)
-        if _stands_in(step, case):
-            continue
-        name = _typed_name(case, step)
-        found |= {name, *(f"{name} {setting}" for setting in _settings(step, with_values=True))}
-        found |= {f"{name} constant {i}" for i, value in enumerate(step.operands) if value in plan.constants}
+        facts = [
+            "",
+            *(f"{k}={a.value}" if isinstance(a.value, str) else k for k, a in step.node.attributes.items()),
+        ]
+        facts += [f"constant {i}" for i, value in enumerate(step.operands) if value in plan.constants]
+        facts += [f"operand {i}" for i, value in enumerate(step.node.inputs) if i and value is not None]
+        facts += [f"result {i}" for i in range(1, len(step.node.outputs))]
         producers = (value.producer() for value in step.reads if value not in plan.constants)
-        found |= {f"{node.op_type} > {name}" for node in producers if node and node.op_type not in STAND_INS}
+        facts += [f"after {node.op_type}" for node in producers if node and node.op_type not in STAND_INS]
+        if step in essential:
+            found |= {f"{name} {fact}".strip() for name in names(step) for fact in facts}
     return frozenset(found)
 
 
-def outline(case: GraphCase) -> str:
+def outline(case: GraphCase) -> Outline:
     """Such as "Div, Mul", "Pool(auto_pad, dilations)" or "Reduce(integer)"."""
     steps, parts = _essential(case), set()
     for step in steps:
-        name, notes = step.node.op_type, sorted(set(_settings(step, with_values=False)) - _INCIDENTAL)
+        name, notes = step.node.op_type, _telling_attributes(step)
         if len(steps) == 1 and step.op:
             lead = step.operands[step.op.lead]
-            dtype = case.run.cells[lead].dtype if lead is not None else None
+            dtype = _broad(case.run.cells[lead].dtype) if lead is not None else ""
             # Relatives share code, so one condition under which they all fail is one fault.
-            name = step.op.family if step.op.family and (notes or dtype in INTEGERS) else name
-            notes += ["integer" if dtype in INTEGERS else NAMES[dtype]] if dtype and dtype != FLOAT else []
+            name = step.op.family if step.op.family and (notes or dtype in ("integer", "bool")) else name
+            notes += [dtype] * bool(dtype)
             notes += ["folded"] * all(value in case.run.plan.constants for value in step.reads)
         parts.add(name + (f"({', '.join(notes)})" if notes else ""))
-    return ", ".join(sorted(parts))
+    return Outline(
+        ", ".join(sorted(parts)), is_specific=len(steps) == 1 and bool(_telling_attributes(steps[0]))
+    )
 
 
 def variant(case: GraphCase) -> str:
-    return ", ".join(dict.fromkeys(_typed_name(case, step) for step in _essential(case)))
+    return ", ".join(dict.fromkeys(_name(case, step, _exact) for step in _essential(case)))
 
 
 def describe(case: GraphCase) -> dict[str, Any]:
@@ -76,7 +93,7 @@ def _drawing(case: GraphCase) -> dict[str, Any]:
 
     def box(role: str, title: str, value: ir.Value) -> int:
         cell = case.run.cells[value]
-        note = f"{_dtype(case, value)}{list(getattr(cell.data, 'shape', ()))}"
+        note = f"{_exact(cell.dtype)}{list(getattr(cell.data, 'shape', ()))}"
         if role == "constant" and cell.dtype and cell.data.numel() <= 4:
             title = str(cell.to_numpy())
         boxes.append({"role": role, "title": title, "note": note})
@@ -97,27 +114,28 @@ def _drawing(case: GraphCase) -> dict[str, Any]:
 
 
 def _essential(case: GraphCase) -> list[Step]:
-    return [step for step in case.run.plan.steps if not _stands_in(step, case)]
+    steps = case.run.plan.steps
+    return [step for step in steps if step.node.op_type not in STAND_INS] or steps
 
 
-def _stands_in(step: Step, case: GraphCase) -> bool:
-    return step.node.op_type in STAND_INS and any(
-        s.node.op_type not in STAND_INS for s in case.run.plan.steps
-    )
+def _telling_attributes(step: Step) -> list[str]:
+    incidental = _INCIDENTAL if step.op and "axes" not in step.op.static else _INCIDENTAL | {"axes"}
+    return sorted(step.node.attributes.keys() - incidental)
 
 
-def _settings(step: Step, with_values: bool) -> list[str]:
-    """The attributes that are written out."""
-    named = {name: attribute.value for name, attribute in step.node.attributes.items()}
-    return [
-        f"{name}={value}" if with_values and isinstance(value, str) else name for name, value in named.items()
-    ]
+def _name(case: GraphCase, step: Step, word: Callable[[ir.DataType | None], str]) -> str:
+    words = {word(case.run.cells[value].dtype) for value in step.operands if value is not None} - {""}
+    return f"{step.node.op_type}:{'/'.join(sorted(words))}".removesuffix(":")
 
 
-def _typed_name(case: GraphCase, step: Step) -> str:
-    return f"{step.node.op_type}:{'/'.join(sorted({_dtype(case, v) for v in step.operands if v}))}"
-
-
-def _dtype(case: GraphCase, value: ir.Value) -> str:
-    dtype = case.run.cells[value].dtype
+def _exact(dtype: ir.DataType | None) -> str:
     return NAMES[dtype] if dtype else "other"
+
+
+def _broad(dtype: ir.DataType | None) -> str:
+    """Reduction leaves float32 wherever the type does not matter."""
+    return "" if dtype == FLOAT else "integer" if dtype in INTEGERS else _exact(dtype)
+
+
+def _none(dtype: ir.DataType | None) -> str:
+    return ""

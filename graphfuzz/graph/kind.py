@@ -17,6 +17,7 @@ from graphfuzz.sandbox.worker import Worker
 
 class GraphKind:
     traits = staticmethod(describe.traits)
+    essence = staticmethod(describe.essence)
     outline = staticmethod(describe.outline)
     variant = staticmethod(describe.variant)
     parts = staticmethod(structure.drop_nodes)

@@ -66,7 +66,7 @@ def _source(traced: torch.fx.GraphModule) -> str:
     code = traced.code.strip().replace("torch.ops.aten.", "aten.")
     code = re.sub(r"def forward\(self(, )?", "def model(", code)
     code = re.sub(r";  \w+( = \w+)* = None$", "", code, flags=re.MULTILINE)
-    code = code.replace(", device = device(type='cpu')", "")  # the backend sets the default device
+    code = re.sub(r", (device = )?device\(type='cpu'\)", "", code)  # the backend sets the default device
     return (
         f"{_PRELUDE}\n\n"
         + re.sub(r"self\.(\w+)", lambda name: _literal(getattr(traced, name[1])), code)

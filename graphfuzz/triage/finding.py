@@ -6,8 +6,8 @@ from typing import Any, Self
 
 FORMAT = 1  # of finding.json
 _PRINTED = """
-    id path backend version level verdict signature culprit stage operators variants nodes hits detail
-    disputed reproduced attempts
+    id path backend version level verdict signature title culprit stage operators variants nodes hits
+    detail disputed reproduced attempts
 """
 
 
@@ -23,6 +23,7 @@ class Finding:
     level: str  # the lowest at which it fails
     verdict: str
     signature: str
+    title: str
     culprit: list[str]  # the passes whose removal cures it
     stage: str  # where it is, if no pass is to blame
     operators: list[str]
@@ -51,12 +52,6 @@ class Finding:
     @property
     def blamed(self) -> str:
         return " + ".join(self.culprit) or f"{self.stage}: {', '.join(self.operators)}"
-
-    @property
-    def title(self) -> str:
-        """The signature, less what `blamed` already says."""
-        parts = self.signature.split(" | ")[1:]
-        return parts[0] if self.verdict == "error" else f"{parts[0]}: {parts[-1]}"
 
     @property
     def witnesses(self) -> list[str]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from graphfuzz.oracle.check import Result, check
+from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.finding import Fingerprint
-from graphfuzz.triage.kind import C, Kind
 from graphfuzz.triage.symptom import symptom
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 
-from graphfuzz.triage.kind import C, Case
+from graphfuzz.oracle.kind import C, Case
 
 
 def reduce(

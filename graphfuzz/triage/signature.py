@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 from graphfuzz.oracle.check import Result
+from graphfuzz.oracle.kind import Outline
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.triage.symptom import symptom
 
 
-def signature(result: Result, culprit: Sequence[str], outline: str) -> str:
-    """An error's message and origin say which fault it is. Otherwise the reduced case has to."""
-    what = outline
-    if result.verdict == Verdict.ERROR:
-        # An importer has code of its own for each operator, however alike their messages are.
+def signature(result: Result, culprit: Sequence[str], outline: Outline) -> str:
+    seen, what = symptom(result), outline.text
+    if result.verdict == Verdict.ERROR and outline.is_specific and not culprit:
+        seen = "error"  # an attribute that is mishandled trips over different checks for different shapes
+    elif result.verdict == Verdict.ERROR:
+        # The message says which fault it is. But an importer has code of its own for each operator.
         outcome = result.outcome
         what = outcome.place if outcome.stage == "import" and outcome.place else outcome.origin
-    parts = [result.backend, symptom(result), " + ".join(culprit), what]
-    return " | ".join(filter(None, parts))
+    return " | ".join(filter(None, [result.backend, seen, " + ".join(culprit), what]))

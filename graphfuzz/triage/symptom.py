@@ -17,6 +17,7 @@ _DETAILS = [
         (r"(?:T\.|\btorch\.|\b)(?:b?float|u?int|double|bool)(?:\d+(?:_t)?)?\b", "T"),
         (r"\b[A-Za-z]{1,4}\d+(?:_\w+)?\b", "_"),  # generated names
         (r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?", "N"),
+        (r"\b(min|max)(?=_|\b)", "min/max"),
         (r"\s+", " "),
     )
 ]

@@ -12,11 +12,11 @@ import numpy as np
 
 from graphfuzz.oracle.check import Result, check, with_second_opinion
 from graphfuzz.oracle.judge import judge, wrong_elements
+from graphfuzz.oracle.kind import C, Case, Kind
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.blame import blame
 from graphfuzz.triage.finding import Finding, Fingerprint, finding_id
-from graphfuzz.triage.kind import C, Case, Kind
 from graphfuzz.triage.reduce import reduce
 from graphfuzz.triage.script import repro_script
 from graphfuzz.triage.signature import signature
@@ -104,10 +104,15 @@ def _lowest_failing(case: Case, worker: Worker, failure: Result) -> tuple[Result
 
 def fingerprints(kind: Kind[C], diagnosis: Diagnosis[C]) -> list[Fingerprint]:
     culprit, variant = tuple(diagnosis.culprit), kind.variant(diagnosis.case)
-    return [
-        Fingerprint(diagnosis.finding_id, symptom(result), kind.traits(case), culprit, result.level, variant)
-        for case, result in ((diagnosis.case, diagnosis.result), *diagnosis.echoes)
-    ]
+    marks = []
+    for case, result in ((diagnosis.case, diagnosis.result), *diagnosis.echoes):
+        # "Wrong value" or a signal says little, so the case has to say more.
+        vague = result.mismatch.aspect == "value" if result.mismatch else result.verdict != Verdict.ERROR
+        traits = kind.essence(case, exact=vague)
+        marks.append(
+            Fingerprint(diagnosis.finding_id, symptom(result), traits, culprit, result.level, variant)
+        )
+    return marks
 
 
 def document(
@@ -134,6 +139,9 @@ def document(
         level=result.level,
         verdict=result.verdict.value,
         signature=diagnosis.signature,
+        title=symptom(result)
+        if result.verdict == Verdict.ERROR
+        else f"{symptom(result)}: {kind.outline(case).text}",
         culprit=diagnosis.culprit,
         stage="" if diagnosis.culprit else _stage(result, worker),
         operators=description["operators"],

@@ -51,6 +51,13 @@ class Operator:
         """State the constraints on the operands' shapes, and give the result's."""
         return operands[0]
 
+    def keep_clear(self, c: Call, *operands: Any, **_: Any) -> None:
+        """More constraints on the shapes, which keep generation and reduction off ONNX's ambiguities."""
+
+    def plainer(self, c: Call) -> dict[str, Any]:
+        """Settings that say the same more plainly, for reduction. None drops one."""
+        return {}
+
     def result_dtype(self, c: Call, output: int) -> DataType | None:
         """Only needed where the schema does not settle it."""
         return None
@@ -126,9 +133,12 @@ class Operator:
     def signature(self, opset: int) -> Signature | None:
         return signature(self.name, opset) if opset >= self.since else None
 
-    def infer(self, c: Call) -> list[TensorType]:
+    def infer(self, c: Call, clear: bool = False) -> list[TensorType]:
         """The results' types. Raises Invalid, or leaves constraints on unknowns in `c`."""
-        shapes = self.shape(c, *(operand and operand.shape for operand in c.operands))
+        operands = [operand and operand.shape for operand in c.operands]
+        shapes = self.shape(c, *operands)
+        if clear:
+            self.keep_clear(c, *operands)
         if not isinstance(shapes, list):
             shapes = [shapes] * c.output_count
         return [TensorType(self._dtype(c, i), tuple(shapes[i])) for i in range(c.output_count)]

@@ -76,8 +76,6 @@ def windows(c: Call, sizes: Shape, kernel: Sequence[Term]) -> list[Window]:
 class Drawn(NamedTuple):
     kernel: list[Term]
     strides: list[Term]
-    dilations: list[Term]
-    pads: list[Term]
     auto_pad: str | None
 
 
@@ -93,7 +91,7 @@ def draw_windows(d: Draw, sizes: Shape) -> Drawn:
         pads = [d.integer(0, k - 1) for k in kernel]
         pads += pads if d.chance(0.5) else [d.integer(0, k - 1) for k in kernel]
     d.set(strides=strides, dilations=dilations, auto_pad=auto_pad, pads=pads)
-    return Drawn(kernel, strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank, auto_pad)
+    return Drawn(kernel, strides or [1] * rank, auto_pad)
 
 
 def pad_spatial(x: Tensor, pads: Sequence[tuple[int, int]], value: float = 0) -> Tensor:

@@ -71,7 +71,7 @@ class Sketch(Draw):
 
     def _check(self) -> tuple[Call, list[TensorType]]:
         call = Call(self.opset, self.operands, self.signature.defaults | self.settings, self.output_count)
-        results = self.op.infer(call)
+        results = self.op.infer(call, clear=True)
         if self.result is not None:
             call.require(results[0].dtype == self.result.dtype)
             call.require_equal(results[0].shape, self.result.shape)

@@ -1,5 +1,7 @@
 """Edits that simplify attributes, operands and values."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -65,6 +67,8 @@ def simplify_settings(case: GraphCase) -> list[Edit]:
     edits = []
     for step in case.run.plan.steps:
         call = step.bind(case.run.cells)[0]
+        if step.op and call and (plainer := step.op.plainer(call)):
+            edits.append(edit(case, _change_settings, step, plainer))
         for name in (*step.node.attributes, *step.static) if call else ():
             assert call is not None
             old = np.array(call.attributes[name])
@@ -77,6 +81,14 @@ def simplify_settings(case: GraphCase) -> list[Edit]:
                 new = np.where(np.arange(old.size) == index, _PLAINEST[name], old)
                 edits.append(edit(case, change_setting, step, name, new.tolist()))
     return edits
+
+
+def _change_settings(editor: Editor, step: Step, settings: dict[str, Any]) -> None:
+    for name, setting in settings.items():
+        if setting is None:
+            _drop_attribute(editor, step, name)
+        else:
+            change_setting(editor, step, name, setting)
 
 
 def change_setting(editor: Editor, step: Step, name: str, setting: int | list[int]) -> None:

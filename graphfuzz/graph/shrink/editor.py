@@ -12,6 +12,7 @@ from graphfuzz.graph.build import initializer
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.reference.plan import Plan, Step, nested_nodes
 from graphfuzz.graph.reference.run import Run
+from graphfuzz_operators import Invalid
 
 Edit: TypeAlias = Callable[[], GraphCase | None]
 
@@ -106,6 +107,8 @@ class Editor:
             run = Run(plan, plan.leaves(self.inputs), before.fallbacks, before.max_elements).complete()
         except (RuntimeError, IndexError, TypeError, ValueError):
             raise Refused from None  # specs expect well-typed operands, which an edit may not leave
+        if not is_clear(run) and is_clear(before):
+            raise Refused
         self._retype(run)
         inputs = {
             value.name: self.inputs[value.name] for value in self.graph.inputs if value.name in self.inputs
@@ -141,6 +144,17 @@ class Editor:
                 value.type = ir.TensorType(cell.dtype or ir.DataType.from_numpy(cell.data.dtype))
         if self.model.ir_version < 4:  # where every initializer had to be an input too
             self.model.ir_version = 4
+
+
+def is_clear(run: Run) -> bool:
+    """Of ONNX's ambiguities. A case that was must stay so, or its report would invite an argument."""
+    try:
+        for step in run.plan.steps:
+            if step.op and (call := step.bind(run.cells)[0]):
+                step.op.infer(call, clear=True)
+    except Invalid:
+        return False
+    return True
 
 
 def _all_values(graph: ir.Graph) -> list[ir.Value]:

@@ -11,7 +11,7 @@ import z3
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.details import change_setting
-from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit
+from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit, is_clear
 from graphfuzz.graph.solver import Problem
 from graphfuzz_operators import Call, Invalid, TensorType
 from graphfuzz_operators.terms import Term
@@ -55,7 +55,10 @@ def _shrink(editor: Editor, wish: dict[tuple[ir.Value, int], int], insist: bool,
         for value, cell in leaves.items()
         if cell.dtype
     }
-    settings = {step: _constrain(step, editor.case, problem, shapes) for step in editor.case.run.plan.steps}
+    clear = is_clear(editor.case.run)
+    settings = {
+        step: _constrain(step, editor.case, problem, shapes, clear) for step in editor.case.run.plan.steps
+    }
     solution = problem.solve()
     if solution is None:
         raise Refused
@@ -76,7 +79,9 @@ def _shrink(editor: Editor, wish: dict[tuple[ir.Value, int], int], insist: bool,
             change_setting(editor, step, name, _each(solution, setting))
 
 
-def _constrain(step: Step, case: GraphCase, problem: Problem, shapes: dict[ir.Value, Any]) -> dict[str, Any]:
+def _constrain(
+    step: Step, case: GraphCase, problem: Problem, shapes: dict[ir.Value, Any], clear: bool
+) -> dict[str, Any]:
     """Adds the step's constraints and its results' shapes, and returns its settings that may change."""
     cells = case.run.cells
     old = step.bind(cells)[0]
@@ -93,7 +98,7 @@ def _constrain(step: Step, case: GraphCase, problem: Problem, shapes: dict[ir.Va
         settings = {name: _each(partial(_at_most, problem), old.attributes[name]) for name in free}
         call = Call(step.opset, operands, old.attributes | settings, old.output_count)
         try:
-            results = step.op.infer(call)
+            results = step.op.infer(call, clear)
         except Invalid:
             raise Refused from None
         problem.require(*call.constraints)

@@ -81,15 +81,17 @@ class ConvTranspose(_Convolution):
         if d.chance(0.6):
             d.operand((groups * per_group,), weight=True)
         d.set(kernel_shape=d.maybe(drawn.kernel, 0.7))
-        reaches = list(map(extent, drawn.kernel, drawn.dilations))
-        if drawn.auto_pad in SAME:
-            # Otherwise the padding would be negative, and ONNX does not say what that means.
-            d.require(*(reach >= stride for reach, stride in zip(reaches, drawn.strides)))
-        elif d.chance(0.3):
+        if drawn.auto_pad not in SAME and d.chance(0.3):
             d.set(output_padding=[d.integer(0, stride - 1) for stride in drawn.strides])
         elif drawn.auto_pad is None and d.chance(0.2):
-            full = [(n - 1) * stride + reach for n, stride, reach in zip(x[2:], drawn.strides, reaches)]
-            d.set(output_shape=[d.integer(maximum(n, size - 2), size) for n, size in zip(x[2:], full)])
+            least = [(n - 1) * stride + k for n, stride, k in zip(x[2:], drawn.strides, drawn.kernel)]
+            d.set(output_shape=[d.integer(maximum(n, size - 2), size) for n, size in zip(x[2:], least)])
+
+    def keep_clear(self, c: Call, x: Shape, w: Shape, bias: Shape | None = None) -> None:
+        """ONNX does not say what negative padding means, and infers no output below the input's size."""
+        if c.output_shape or c.auto_pad in SAME:
+            for size, (full, before, after) in zip(x[2:], self.crops(c, x[2:], w[2:])):
+                c.require(after >= 0, full - before - after >= size)
 
     def crops(self, c: Call, sizes: Shape, kernel: Shape) -> list[tuple[Term, Term, Term]]:
         """For each axis: the size before cropping, and what goes from its start and its end."""

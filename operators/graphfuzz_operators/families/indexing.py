@@ -204,11 +204,14 @@ class Pad(_Indexing):
         most = [3 if constant or mode == "edge" else minimum(size - (mode == "reflect"), 3) for size in sizes]
         pads = [0 if i < untouched else d.integer(lowest, most[i]) for _ in "be" for i in range(len(sizes))]
         d.set(pads=pads, mode=mode, axes=axes)
-        d.require(
-            *(n + minimum(a, 0) + minimum(b, 0) > 0 for n, a, b in zip(sizes, pads, pads[len(sizes) :]))
-        )
         if constant and d.chance(0.5):
             d.operand((), weight=True)
+
+    def keep_clear(self, c: Call, x: Shape, value: Shape | None = None) -> None:
+        for size, (before, after) in zip(x, self.amounts(c, len(x))):
+            c.require(either(size == 0, size + minimum(before, 0) + minimum(after, 0) > 0))
+            if c.mode in ("reflect", "wrap"):
+                c.require(maximum(before, after) <= size - (c.mode == "reflect"))
 
     def amounts(self, c: Call, rank: int) -> list[tuple[Term, Term]]:
         axes = c.all_from_front(range(rank) if c.axes is None else c.axes, rank)
@@ -236,9 +239,10 @@ class Pad(_Indexing):
             return torch.where(inside, _surround(x, amounts, 0), value.reshape(()))
         for axis, (before, after) in enumerate(amounts):
             if before or after:
-                size = x.shape[axis]
-                places = torch.arange(-before, size + after, device=x.device)
-                x = x.index_select(axis, _source(places, size, c.mode))
+                start = max(-before, 0)  # what is cropped is not copied
+                kept = x.shape[axis] - start - max(-after, 0)
+                places = torch.arange(-max(before, 0), kept + max(after, 0))
+                x = x.index_select(axis, start + _source(places, kept, c.mode))
         return x
 
     def unspecified(self, c: Call, x: Tensor, value: Any = None) -> Tensor | None:

@@ -14,7 +14,7 @@ from graphfuzz_operators.draw import Draw
 from graphfuzz_operators.rounding import accumulated, norm_underflow
 from graphfuzz_operators.spec import Operator, register
 from graphfuzz_operators.terms import Shape, ceil_div, either
-from graphfuzz_operators.windows import SAME, Window, draw_windows, extent, pad_spatial, windows
+from graphfuzz_operators.windows import SAME, Window, draw_windows, pad_spatial, windows
 
 
 def _cells(x: Tensor, axes: list[Window], fill: float = 0) -> Tensor:
@@ -46,19 +46,20 @@ class _Pool(Operator):
     weight = 2.5
 
     def draw(self, d: Draw) -> None:
-        sizes = d.lead()[2:]
-        kernel, strides, dilations, pads, auto_pad = draw_windows(d, sizes)
+        kernel, _, auto_pad = draw_windows(d, d.lead()[2:])
         # ONNX gives two formulas for ceil_mode with auto_pad, and they disagree.
-        ceil_mode = d.flag() if auto_pad in (None, "NOTSET") and d.has("ceil_mode") else None
-        d.set(kernel_shape=kernel, ceil_mode=ceil_mode)
-        for i, size in enumerate(sizes):
-            reach = extent(kernel[i], dilations[i])
-            d.require(either(dilations[i] <= size, kernel[i] == 1))  # no window holds only padding
-            if auto_pad in SAME:
-                d.require(reach >= strides[i])  # or the formula for the padding goes negative
-            if ceil_mode and d.opset < 22:  # which first says that a window cannot start in the padding
-                last = ceil_div(size + pads[i] + pads[i + len(sizes)] - reach, strides[i])
-                d.require(last * strides[i] < size + pads[i])
+        d.set(kernel_shape=kernel, ceil_mode=d.flag() if auto_pad in (None, "NOTSET") else None)
+
+    def keep_clear(self, c: Call, x: Shape) -> None:
+        for a in self.axes(c) if c.kernel_shape else ():
+            c.require(either(a.dilation <= a.size, a.kernel == 1))  # no window holds only padding
+            if c.auto_pad in SAME:
+                c.require(a.extent >= a.stride)  # or the formula for the padding goes negative
+            else:
+                c.require(a.before < a.kernel, a.after < a.kernel)
+            if c.ceil_mode and c.opset < 22:  # which first says that a window cannot start in the padding
+                last = ceil_div(a.size + a.before + a.after - a.extent, a.stride)
+                c.require(last * a.stride < a.size + a.before)
 
     def shape(self, c: Call, x: Shape) -> Shape:
         return (*x[:2], *(window.count for window in windows(c, x[2:], c.kernel_shape)))
@@ -95,7 +96,7 @@ class MaxPool(_Pool):
         if c.output_count == 1:
             return [values.squeeze(-1)]
         order = [0, 1, *range(x.dim() - 1, 1, -1)] if c.storage_order else list(range(x.dim()))
-        places = torch.arange(x.numel(), device=x.device).reshape([x.shape[i] for i in order]).permute(order)
+        places = torch.arange(x.numel()).reshape([x.shape[i] for i in order]).permute(order)
         return [values.squeeze(-1), _cells(places, axes).gather(-1, winners).squeeze(-1)]
 
     def _lead(self, c: Call, x: Tensor) -> Tensor | None:

@@ -204,7 +204,6 @@ class SpaceToDepth(_Blocks):
 class Dropout(Movement):
     """At inference, where it changes nothing."""
 
-    since = 12
     static = ("ratio", "training_mode")
     weight = 0.5
 
@@ -244,7 +243,7 @@ class Shape_(_Measure):
         return (len(x[c.start : c.end]),)
 
     def compute(self, c: Call, x: Tensor) -> Tensor:
-        return torch.tensor(x.shape[c.start : c.end], dtype=torch.int64, device=x.device)
+        return torch.tensor(x.shape[c.start : c.end], dtype=torch.int64)
 
 
 @register
@@ -253,4 +252,4 @@ class Size(_Measure):
         return ()
 
     def compute(self, c: Call, x: Tensor) -> Tensor:
-        return torch.tensor(prod(x.shape), device=x.device)
+        return torch.tensor(prod(x.shape))

@@ -92,8 +92,9 @@ class _Axis:
             doubtful |= np.minimum(np.abs(sources), np.abs(sources - self.size + 1)) < 1e-4
         return doubtful
 
-    def along(self, values: Any, x: Tensor) -> Tensor:
-        return torch.tensor(values, device=x.device).reshape(-1, *[1] * (x.dim() - self.index - 1))
+    def along(self, values: NDArray[Any], x: Tensor) -> Tensor:
+        dtype = torch.bool if values.dtype == bool else x.dtype
+        return torch.tensor(values.tolist(), dtype=dtype).reshape(-1, *[1] * (x.dim() - self.index - 1))
 
 
 def _cubic(x: NDArray[np.float64], a: float) -> NDArray[np.float64]:
@@ -148,6 +149,21 @@ class Resize(Operator):
         if mode == "cubic":
             d.set(cubic_coeff_a=d.maybe(-0.5), exclude_outside=d.flag())
 
+    def plainer(self, c: Call) -> dict[str, Any]:
+        if not c.axes or c.keep_aspect_ratio_policy not in (None, "stretch"):
+            return {}
+        x = c.operand(0).shape
+        axes = c.all_from_front(c.axes, len(x))
+
+        def every_axis(listed: list[Any], others: Any) -> list[Any]:
+            return [dict(zip(axes, listed)).get(axis, other) for axis, other in enumerate(others)]
+
+        ones = [1.0] * len(x)
+        settings = {"sizes": every_axis(c.sizes, x)} if c.sizes else {"scales": every_axis(c.scales, ones)}
+        if c.roi:
+            settings["roi"] = every_axis(c.roi, [0.0] * len(x)) + every_axis(c.roi[len(axes) :], ones)
+        return {"axes": None, **settings}
+
     def covers(self, c: Call) -> bool:
         known_mapping = c.coordinate_transformation_mode != "tf_half_pixel_for_nn"
         return known_mapping and (c.mode == "nearest" or c.dtype in FLOATS)
@@ -186,9 +202,9 @@ class Resize(Operator):
         axes = self.axes(c)
         for axis in axes:
             places, weights = axis.taps(c)
-            taps = x.index_select(axis.index, torch.tensor(places.ravel().tolist(), device=x.device))
+            taps = x.index_select(axis.index, torch.tensor(places.ravel().tolist()))
             if c.mode != "nearest":
-                taps = taps * axis.along(weights.ravel(), x).to(x.dtype)
+                taps = taps * axis.along(weights.ravel(), x)
                 taps = taps.unflatten(axis.index, places.shape).sum(axis.index + 1)
             x = taps
         for axis in axes:

@@ -1,7 +1,7 @@
 """What a kind of case provides, so that campaigns and triage need to know none."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from graphfuzz.oracle.check import Checkable
 from graphfuzz.sandbox.worker import Worker
@@ -16,6 +16,13 @@ class Case(Checkable, Protocol):
         """What a compiler has to support; or only what the place that it names needs."""
 
     def files(self) -> dict[str, bytes]: ...
+
+
+class Outline(NamedTuple):
+    """A reduced case in a few words that leave out its shapes, and its dtypes where they do not matter."""
+
+    text: str
+    is_specific: bool  # it names the very condition under which something fails
 
 
 C = TypeVar("C", bound=Case)
@@ -33,10 +40,12 @@ class Kind(Protocol[C]):
         """Edits that only leave nodes out."""
 
     def traits(self, case: C, output: str = "") -> frozenset[str]:
-        """What the case is made of, or only the part behind one output. A reduced case's are a subset."""
+        """What the case is made of, or only the part behind one output."""
 
-    def outline(self, case: C) -> str:
-        """A reduced case in a few words that leave out its dtypes and shapes."""
+    def essence(self, case: C, exact: bool) -> frozenset[str]:
+        """Of a reduced case: the traits that any case containing it has, with or without its exact dtypes."""
+
+    def outline(self, case: C) -> Outline: ...
 
     def variant(self, case: C) -> str:
         """A reduced case in a few words that tell it from others of the same fault."""
