@@ -103,6 +103,11 @@ def test_a_cast_may_round_the_other_way_when_its_operand_is_inexact():
     assert verdict_on(case, [2 + 3 * 2.0**-10]) == PASS
 
 
+def test_two_readers_of_one_inexact_value_may_see_it_differently():
+    text = "g (float16[1] x) => (bool[1] y) { s = Mul(x, x) t = Identity(s) y = Less(s, t) }"
+    assert verdict_on(case_from(text, x=[1.08]), [True]) == INCONCLUSIVE
+
+
 def test_integer_overflow_is_not_judged_but_a_narrowing_cast_is():
     added = case_from("g (int8[2] x) => (int8[2] y) { y = Add(x, x) }", x=[100, 3])
     assert (verdict_on(added, [127, 6]), verdict_on(added, [127, 7])) == (PASS, WRONG)

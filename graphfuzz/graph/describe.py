@@ -63,9 +63,7 @@ def outline(case: GraphCase) -> Outline:
             notes += [dtype] * bool(dtype)
             notes += ["folded"] * all(value in case.run.plan.constants for value in step.reads)
         parts.add(name + (f"({', '.join(notes)})" if notes else ""))
-    return Outline(
-        ", ".join(sorted(parts)), is_specific=len(steps) == 1 and bool(_telling_attributes(steps[0]))
-    )
+    return Outline(", ".join(sorted(parts)), len(_telling_attributes(steps[0])) if len(steps) == 1 else 0)
 
 
 def variant(case: GraphCase) -> str:

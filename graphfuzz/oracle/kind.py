@@ -22,7 +22,7 @@ class Outline(NamedTuple):
     """A reduced case in a few words that leave out its shapes, and its dtypes where they do not matter."""
 
     text: str
-    is_specific: bool  # it names the very condition under which something fails
+    conditions: int  # for a single node: how many attributes it takes to make it fail
 
 
 C = TypeVar("C", bound=Case)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 from graphfuzz.oracle.check import Checkable, check
 from graphfuzz.oracle.judge import judge
-from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 
 
@@ -12,7 +11,7 @@ def blame(case: Checkable, worker: Worker, level: str) -> list[str]:
     """Empty if disabling passes does not cure it."""
 
     def cured_without(passes: Sequence[str]) -> bool:
-        return check(case, worker, level, passes).verdict == Verdict.PASS
+        return not check(case, worker, level, passes).verdict.is_finding
 
     if passes := worker.optional_passes(level):
         return smallest_cure(passes, cured_without) if cured_without(passes) else []

@@ -10,8 +10,9 @@ from graphfuzz.triage.symptom import symptom
 
 def signature(result: Result, culprit: Sequence[str], outline: Outline) -> str:
     seen, what = symptom(result), outline.text
-    if result.verdict == Verdict.ERROR and outline.is_specific and not culprit:
-        seen = "error"  # an attribute that is mishandled trips over different checks for different shapes
+    misshapen = result.verdict == Verdict.ERROR or seen == "wrong shape"
+    if not culprit and outline.conditions >= (1 if misshapen else 2):
+        seen = "mishandled"  # which shows as an error for some shapes, and as a wrong result for others
     elif result.verdict == Verdict.ERROR:
         # The message says which fault it is. But an importer has code of its own for each operator.
         outcome = result.outcome

@@ -138,6 +138,7 @@ class Operator:
         operands = [operand and operand.shape for operand in c.operands]
         shapes = self.shape(c, *operands)
         if clear:
+            c.require(len(c.operand(self.lead).shape) >= self.ranks[0])
             self.keep_clear(c, *operands)
         if not isinstance(shapes, list):
             shapes = [shapes] * c.output_count

@@ -40,6 +40,7 @@ class Envelope:
 
         plan = reference.plan
         readers = Counter([*(value for step in plan.steps for value in step.reads), *plan.graph.outputs])
+        self._shared = {value for value, count in readers.items() if count > 1}
         for step in plan.steps:
             self._advance(step)
             readers.subtract(step.reads)
@@ -54,6 +55,8 @@ class Envelope:
     def _advance(self, step: Step) -> None:
         cells = self.run.cells
         before = {value: cells[value] for value in step.reads}
+        shared = {v: self._reruns[v] for v in step.reads if v in self._shared and v in self._reruns}
+        self._reruns.update({value: self._as_read(value) for value in shared})
         call = step.bind(cells)[0]
         moved = any(value in self._reruns for value in step.reads)
         if step.op and call and moved:
@@ -67,6 +70,13 @@ class Envelope:
             else:
                 self._rerun_borrowed(step, moved)
         cells.update(before)
+        self._reruns.update(shared)
+
+    def _as_read(self, value: ir.Value) -> Tensor:
+        """One reader may get a value rounded while another gets it straight from a wider register."""
+        cell, reruns = self.run.cells[value], self._reruns[value]
+        rounding = EPSILON[cell.type.dtype] / 2 * cell.data.abs().nan_to_num(posinf=0)
+        return reruns + self._directions(rounding) * rounding * (reruns != cell.data).any(0)
 
     def _distrust_near_boundary(self, step: Step, op: Operator, call: Call) -> None:
         """For this step only: `_advance` puts the operands back."""
