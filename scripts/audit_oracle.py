@@ -28,9 +28,7 @@ def audit(count: int) -> None:
             scaled = [np.asarray(y * np.float32(1.001)) if y.dtype == np.float32 else y for y in outputs]
             planted += 1
             caught += judge(case.expected, Outcome(scaled)).verdict == Verdict.WRONG_RESULT
-    print(
-        f"caught in {caught} of the {planted} cases with a float32 output that is not zero: {caught / planted:.1%}"
-    )
+    print(f"caught in {caught} of the {planted} cases with non-zero float32 output: {caught / planted:.1%}")
 
 
 if __name__ == "__main__":

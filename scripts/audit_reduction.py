@@ -80,7 +80,7 @@ def audit(trials: int) -> None:
                 began = time.monotonic()
                 results = check_everywhere(case, [worker])
                 if not any(result.verdict.is_finding for result in results):
-                    continue  # a bridge's dtype has no kernel, or the surroundings keep the rewrite from firing
+                    continue  # a bridge has no kernel, or the surroundings keep the rewrite from firing
                 found = triage(GraphKind(), case, worker, results)
                 seconds.append(time.monotonic() - began)
                 sizes.append(found and found[0].nodes)

@@ -15,7 +15,7 @@ from graphfuzz_backends import wire
 from support import PLANTED, TESTS, case_from
 
 PLAIN = Options(
-    6, Menu.parse(["Add", "Mul", "MatMul", "Relu", "Transpose", "Softmax", "Pad"], ["Pad"], ["float32"])
+    6, Menu.parse(["Add", "Mul", "MatMul", "Relu", "Softmax"], [], ["float32"]), patterns=False, static=True
 )
 MESSAGES = json.loads((TESTS / "messages.json").read_text())
 

@@ -19,6 +19,7 @@ from graphfuzz.campaign.tasks import FuzzTask, Knowledge
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_folder
 from graphfuzz.graph.kind import GraphKind
+from graphfuzz.oracle.kind import Guidance
 from graphfuzz.triage.finding import Fingerprint
 from support import COMMAND, PLANTED, run_script
 
@@ -131,7 +132,7 @@ def test_a_fault_of_our_own_is_counted_apart_and_the_batch_goes_on():
             return super().generate(seed, *arguments) if seed != "1/2" else 1 / 0
 
     with Job(Settings(backends=("onnxruntime",), seed=1), Faulty(), None) as job:
-        report = job.perform(FuzzTask("onnxruntime", Knowledge({}, []), range(5), 600))
+        report = job.perform(FuzzTask("onnxruntime", Knowledge(Guidance(), []), range(5), 600))
     assert report.verdicts.total() == 4
     assert [(fault.index, "ZeroDivisionError" in fault.trace) for fault in report.own_faults] == [(2, True)]
 
@@ -238,7 +239,9 @@ def test_a_recurring_fault_is_mostly_avoided_but_never_wholly():
     fault, random = Fingerprint("id", "", frozenset({"Sin:float32"}), (), "", ""), Random(0)
 
     def avoided(hits, *traits):
-        return sum(avoids(Knowledge({}, [(fault, hits)]), frozenset(traits), random) for _ in range(1000))
+        return sum(
+            avoids(Knowledge(Guidance(), [(fault, hits)]), frozenset(traits), random) for _ in range(1000)
+        )
 
     assert avoided(2, "Sin:float32") == avoided(500, "Sin:float16") == 0
     assert 900 < avoided(500, "Sin:float32", "Add:float32") < 1000

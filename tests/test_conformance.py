@@ -1,5 +1,6 @@
 """The reference against ONNX's own node tests."""
 
+import re
 import warnings
 from functools import cache
 
@@ -13,18 +14,24 @@ from graphfuzz_operators import OPERATORS
 from graphfuzz_operators.dtypes import ALL
 
 # Node tests on dtypes with a spec that the specs do not answer, each with the reason.
-_RANDOM = "The result is random; the reference leaves it unjudged."
-_TRAINING = "Training mode has no spec; such a node is left to onnx.reference."
 EXCEPTIONS = {
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "It also counts cells beyond the padding. PyTorch and onnxruntime 1.32 do not, and nor do we."
     ),
-    "test_batchnorm_example_training_mode": _TRAINING,
-    "test_batchnorm_epsilon_training_mode": _TRAINING,
-    "test_training_dropout": _RANDOM,
-    "test_training_dropout_mask": _RANDOM,
-    "test_training_dropout_default": _RANDOM,
-    "test_training_dropout_default_mask": _RANDOM,
+    r"test_training_dropout(_default)?(_mask)?": "The result is random, and is not judged.",
+    r"test_dynamicquantizelinear": "An element lies on a tie in float32 only, and is not judged.",
+}
+# Operators with uses that their spec leaves to onnx.reference. Those tests must pass all the same.
+BORROWED = {
+    "Attention": "caches, padding lengths, windows and the extra outputs",
+    "BatchNormalization": "training mode",
+    "DequantizeLinear": "blocks",
+    "LSTM": "sequence lengths",
+    "OneHot": "indices that are floats",
+    "QuantizeLinear": "blocks",
+    "Range": "types other than int64",
+    "ScatterElements": "the mean",
+    "ScatterND": "the mean",
 }
 
 
@@ -50,9 +57,8 @@ def fault_in(test):
     for inputs, outputs in test.data_sets:
         names = [value.name for value in test.model.graph.input]
         case = make_case(test.model, dict(zip(names, map(as_array, inputs))), Loading())
-        if case.run.borrowed:
-            return "left to onnx.reference"
-        for step in case.run.plan.steps:
+        assert {step.node.op_type for step in case.run.borrowed} <= BORROWED.keys(), test.name
+        for step in set(case.run.plan.steps) - case.run.borrowed.keys():
             inferred = [type_.shape for type_ in step.bind(case.run.cells)[1]]
             assert inferred == [case.run.cells[value].type.shape for value in step.node.outputs], test.name
         for value, wanted in zip(case.model.graph.outputs, map(as_array, outputs)):
@@ -77,4 +83,6 @@ def test_the_reference_passes_the_node_tests(name):
     tests = [t for t in node_tests() if is_covered(t) and any(n.op_type == name for n in t.model.graph.node)]
     faults = {test.name: fault for test in tests if (fault := fault_in(test))}
     assert tests
-    assert set(faults) == {test.name for test in tests if test.name in EXCEPTIONS}, faults
+    assert set(faults) == {test.name for test in tests if re.fullmatch("|".join(EXCEPTIONS), test.name)}, (
+        faults
+    )

@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from support import TESTS, run_script
 
 from graphfuzz.campaign.known import read_known
 from graphfuzz.campaign.settings import read_config
+from support import TESTS, run_script
 
 ROOT = TESTS.parent
 PAGES = [

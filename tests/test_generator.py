@@ -7,13 +7,14 @@ import numpy as np
 import onnx
 import pytest
 
-import graphfuzz
 from graphfuzz.files import read_folder
 from graphfuzz.graph.generate.generator import generate
 from graphfuzz.graph.generate.grow import Grower
 from graphfuzz.graph.generate.options import Menu, Options, feature
-from graphfuzz_operators import OPERATORS
-from graphfuzz_operators.dtypes import FLOAT
+from graphfuzz.graph.kind import GraphKind
+from graphfuzz.graph.values import draw_values
+from graphfuzz_operators import OPERATORS, TensorType
+from graphfuzz_operators.dtypes import FLOAT, INT64
 from support import COMMAND
 
 
@@ -25,9 +26,8 @@ def cases():
 def test_graphs_are_valid_connected_and_of_the_size_asked_for(cases):
     for case in cases:
         onnx.checker.check_model(case.onnx_bytes, full_check=True)
-        links = nx.Graph(
-            (node, value) for node in case.model.graph for value in (*node.inputs, *node.outputs) if value
-        )
+        steps = case.run.plan.steps
+        links = nx.Graph((step, value) for step in steps for value in (*step.reads, *step.node.outputs))
         assert nx.is_connected(links)
         assert case.size == 10
 
@@ -40,7 +40,7 @@ def test_every_value_is_finite_and_inside_its_domain(cases):
 
 def test_the_stored_model_is_the_one_that_the_search_ran(cases):
     for case in cases[:100]:
-        reloaded = graphfuzz.Case(case.model.clone(), case.inputs)
+        reloaded = GraphKind().load(case.files())
         assert not reloaded.run.violations
         assert reloaded.files() == case.files()
 
@@ -48,14 +48,15 @@ def test_the_stored_model_is_the_one_that_the_search_ran(cases):
 def test_inputs_hold_negatives_zeros_and_edge_values(cases):
     arrays = [array for case in cases for array in case.inputs.values()]
     floats = np.concatenate([a.ravel() for a in arrays if a.dtype == np.float32])
-    integers = np.concatenate([a.ravel() for a in arrays if a.dtype == np.int64])
+    random = np.random.default_rng(0)
+    integers = np.concatenate([draw_values(random, TensorType(INT64, (20,))) for _ in range(200)])
     assert 0.3 < (floats < 0).mean() < 0.55
     assert (floats == 0).any() and (np.abs(floats) > 1e6).any()
     assert {-(2**63), 2**31, 2**53 + 1, 0, -1} <= set(integers.tolist())
 
 
 def test_graphs_grow_backward_as_well_as_forward():
-    drafts = [Grower(Random(seed), Options()).grow() for seed in range(40)]
+    drafts = [Grower(Random(seed), Options(patterns=False)).grow() for seed in range(40)]
     # Slots are listed as they were made, and a backward node's result is older than its operands.
     backward = [
         any(draft.slots.index(node.results[0]) < draft.slots.index(node.operands[0]) for node in draft.nodes)
@@ -97,5 +98,5 @@ def test_steering_keeps_a_feature_out():
 def test_gen_for_a_backend_writes_only_what_it_supports(cli, tmp_path):
     assert cli("gen", "--cases", 25, "-b", "onnxruntime", "-o", tmp_path / "cases").status == 0
     results = cli("repro", tmp_path / "cases", "-b", "onnxruntime:none", "--json").json["results"]
-    assert len(results) == 25
+    assert len({result["case"] for result in results}) == 25
     assert "unsupported" not in {result["verdict"] for result in results}

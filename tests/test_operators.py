@@ -6,6 +6,7 @@ import onnx
 import pytest
 import torch
 import z3
+from onnx_ir import DataType
 
 from graphfuzz.graph.generate.generator import generate
 from graphfuzz.graph.generate.options import Menu, Options
@@ -19,12 +20,15 @@ from graphfuzz_operators import OPERATORS, terms
 from graphfuzz_operators.dtypes import BOOL, DOUBLE, FLOAT, INT64
 from graphfuzz_operators.spec import as_list
 
-every_operator = pytest.mark.parametrize("name", sorted(OPERATORS))
+every_operator = pytest.mark.parametrize("name", sorted(name for name, op in OPERATORS.items() if op.weight))
 
 
 def single_nodes(name, count, **options):
     menu = Menu(frozenset({name}), options.pop("dtypes", Menu().dtypes))
-    return [generate(f"{name}/{seed}", Options(1, menu, max_opset=29, **options)) for seed in range(count)]
+    return [
+        generate(f"{name}/{seed}", Options(1, menu, max_opset=29, static=True, **options))
+        for seed in range(count)
+    ]
 
 
 @every_operator
@@ -39,7 +43,9 @@ def test_a_drawn_node_is_valid_and_has_the_shape_that_onnx_infers(name, always_s
 @every_operator
 def test_torch_in_the_declared_dtypes_stays_within_the_envelope(name):
     verdicts = []
-    for case in single_nodes(name, 6, dtypes=frozenset({FLOAT, DOUBLE, INT64, BOOL})):
+    for case in single_nodes(
+        name, 6, dtypes=frozenset({FLOAT, DOUBLE, INT64, BOOL, DataType.INT8, DataType.UINT8})
+    ):
         try:
             program = case.program("torch")
         except Untranslatable:

@@ -13,7 +13,7 @@ PASS, WRONG, INCONCLUSIVE = Verdict.PASS, Verdict.WRONG_RESULT, Verdict.INCONCLU
 
 
 def verdict_on(case, *outputs):
-    dtypes = [allowed.value.dtype for allowed in case.expected.widest]
+    dtypes = [allowed.value.dtype for allowed in case.outputs.widest]
     return judge(case.expected, Outcome(list(map(np.array, outputs, dtypes)))).verdict
 
 
@@ -103,6 +103,26 @@ def test_a_cast_may_round_the_other_way_when_its_operand_is_inexact():
     assert verdict_on(case, [2 + 3 * 2.0**-10]) == PASS
 
 
+def test_a_kernel_may_keep_float64_statistics_in_float32():
+    text = "g (double[1,1,2] x, double[1] s) => (double[1,1,2] y)"
+    text += " { y = GroupNormalization<num_groups = 1>(x, s, s) }"
+    assert verdict_on(case_from(text, x=[1e27, 2], s=[1]), [[[np.nan, np.nan]]]) == INCONCLUSIVE
+
+
+def test_a_default_attribute_may_be_read_in_either_precision():
+    case = case_from("g (double[1] x) => (double[1] y) { y = LeakyRelu(x) }", x=[-0.4])
+    assert (verdict_on(case, [-0.004]), verdict_on(case, [-0.00401])) == (PASS, WRONG)
+
+
+def test_rounding_is_followed_through_a_loop():
+    text = """g (float[2] x) => (float[2] y) <int64 n = {2}, bool go = {1}> { r = Loop(n, go, x) <
+        body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c) w = Sqrt(v) }>
+        y = Floor(r) }"""
+    case = case_from(text, x=[16, 30])
+    assert not case.run.borrowed
+    assert (verdict_on(case, [1, 2]), verdict_on(case, [2, 5])) == (PASS, WRONG)
+
+
 def test_two_readers_of_one_inexact_value_may_see_it_differently():
     text = "g (float16[1] x) => (bool[1] y) { s = Mul(x, x) t = Identity(s) y = Less(s, t) }"
     assert verdict_on(case_from(text, x=[1.08]), [True]) == INCONCLUSIVE
@@ -119,7 +139,7 @@ def test_int64_division_at_its_limit_does_not_take_the_reference_down():
     case = case_from(
         "g (int64[2] a, int64[2] b) => (int64[2] y) { y = Div(a, b) }", a=[-(2**63), 7], b=[-1, -1]
     )
-    assert case.expected.widest[0].unjudged.tolist() == [True, False]
+    assert case.outputs.widest[0].unjudged.tolist() == [True, False]
     assert verdict_on(case, [0, -7]) == PASS
 
 
@@ -145,6 +165,14 @@ def test_declining_what_the_optimizer_made_is_an_error(worker):
     case = case_from("g (float[1] x) => (float[1] y) { y = Neg(x) }", x=[1])
     assert [r.verdict for r in check_everywhere(case, [worker("self-defeating")])] == [PASS, Verdict.ERROR]
     assert {r.verdict for r in check_everywhere(case, [worker("refuser")])} == {Verdict.UNSUPPORTED}
+
+
+def test_a_pass_that_is_lossy_by_design_makes_no_finding(worker):
+    """On onnxruntime 1.32.0, whose quantized Softmax is one step off here."""
+    text = """g (uint8[3] x) => (uint8[3] y) <float s = {0.023}>
+        { d = DequantizeLinear(x, s) p = Softmax(d) y = QuantizeLinear(p, s) }"""
+    result = check(case_from(text, 18, x=[1, 0, 14]), worker("onnxruntime"), "all")
+    assert result.verdict == INCONCLUSIVE and "by design" in result.detail
 
 
 def test_a_finding_is_disputed_only_if_nobody_sides_with_the_reference():

@@ -47,7 +47,7 @@ def test_the_search_finds_valid_inputs(name):
 
 def test_the_search_gives_up_where_no_input_will_do():
     _, case = searched("(float[4] x) => (float[4] y, float[4] z) { s = LogSoftmax(x) y = Log(s) z = Neg(x) }")
-    y, z = case.expected.widest
+    y, z = case.outputs.widest
     assert not y.is_judged
     assert z.is_judged
 

@@ -115,6 +115,16 @@ def test_shapes_shrink_together_with_what_depends_on_them(worker):
     assert diagnosis.culprit == ["MatmulTransposeFusion"]
 
 
+def test_a_fault_inside_a_branch_is_taken_out_of_it(worker):
+    """On onnxruntime 1.32.0."""
+    text = """g (int64[1] x, bool c) => (int64[1] y) { y = If(c) <
+        then_branch = t () => (int64[1] a) { a = ReduceSum(x) },
+        else_branch = f () => (int64[1] b) { b = Neg(x) }> }"""
+    assert operators(diagnosed(case_from(text, x=[2**53 + 1], c=True), worker("onnxruntime")).case) == [
+        "ReduceSum"
+    ]
+
+
 def test_tvm_blames_a_pass_or_names_the_stage(worker):
     """On TVM 0.27.0.post1."""
     text = "g (float[2] x) => (float y) <float[2] c = {1, 2}> { y = MatMul(c, x) }"

@@ -35,6 +35,7 @@ class Backend:
     language: ClassVar[str] = "onnx"  # of the programs that it takes: "onnx" or "torch"
     levels: ClassVar[tuple[str, ...]]  # from the least optimized to the most
     rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
+    native_library: ClassVar[str] = ""  # a pattern for the name of the one whose coverage guides a campaign
     timeout: ClassVar[float] = 60.0  # seconds, for a generated case
 
     # Patterns for messages in which the compiler declines a program in so many words.
@@ -62,6 +63,14 @@ class Backend:
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
         raise NotImplementedError
+
+    def lossy_passes(self, program: bytes) -> list[str]:
+        """Those that may change this program's results by design. Called outside the worker."""
+        return []
+
+    def traced_build(self, model: Any, level: str) -> tuple[Any, dict[str, bool]]:
+        """`build`, and for each pass that ran, whether it changed the program."""
+        return self.build(model, level, []), {}
 
     def optional_passes(self, level: str) -> list[str]:
         """What `build` can disable. Where several would cure a fault, the earliest is blamed."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,14 +34,13 @@ class OnnxRuntime(Backend):
     install_hint = "pip install onnxruntime"
     levels = ("none", "basic", "extended", "layout", "all")
     timeout = 20.0
+    native_library = "onnxruntime_pybind11_state"
 
     declines = (
         r"NOT_IMPLEMENTED : ",
-        r"Unsupported model IR version",
         r"Opset \d+ is under development|only \*guarantees\* support for models stamped with",
         r"is not a registered function/op",
-        r"mode only supports",
-        r"Dilation not supported for AutoPadType",
+        r"only supports|does not support|\bnot (yet )?supported|\b[Uu]nsupported\b",
         r"Numpy_type \d+ can't be converted|No corresponding Numpy type",
     )
     places = (
@@ -82,23 +80,51 @@ class OnnxRuntime(Backend):
 
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
-        return compiled.run(None, inputs)
+        if all("bfloat16" not in value.type for value in (*compiled.get_inputs(), *compiled.get_outputs())):
+            return compiled.run(None, inputs)
+        import ctypes
+
+        import ml_dtypes
+        import numpy as np
+        from onnxruntime import OrtValue
+
+        def wrap(x: Any) -> Any:
+            if x.dtype == ml_dtypes.bfloat16:
+                return OrtValue.ortvalue_from_numpy_with_onnx_type(x, 16)
+            return OrtValue.ortvalue_from_numpy(x)
+
+        def unwrap(y: Any) -> Any:
+            if "bfloat16" not in y.data_type():
+                return y.numpy().copy()
+            data = ctypes.string_at(y.data_ptr(), y.tensor_size_in_bytes())
+            return np.frombuffer(data, ml_dtypes.bfloat16).reshape(y.shape())
+
+        return list(map(unwrap, compiled.run_with_ort_values(None, {k: wrap(x) for k, x in inputs.items()})))
+
+    def lossy_passes(self, program: bytes) -> list[str]:
+        """They round float weights, replace two quantizations by a third, and read Softmax off a table."""
+        passes = ["WeightBiasQuantization", "DoubleQDQPairsRemover"] * (b"QuantizeLinear" in program)
+        return passes + ["QDQSelectorActionTransformer"] * bool(passes and b"Softmax" in program)
+
+    def traced_build(self, model: bytes, level: str) -> tuple[Any, dict[str, bool]]:
+        import onnxruntime as ort
+
+        start = os.fstat(2).st_size  # in a worker, standard error is a file that it can read back
+        ort.set_default_logger_severity(1)
+        try:
+            session = self.build(model, level, [])
+        finally:
+            ort.set_default_logger_severity(2)
+            log = os.pread(2, os.fstat(2).st_size - start, start)
+            os.ftruncate(2, start)
+        fired: dict[str, bool] = {}
+        for name, modified in re.findall(
+            r"GraphTransformer (\w+) modified: (\d)", log.decode(errors="replace")
+        ):
+            fired[name] = fired.get(name, False) or modified == "1"
+        return session, fired
 
     def optional_passes(self, level: str) -> list[str]:
         """Read from the log, so that the list is right for any release."""
-        import onnxruntime as ort
-
-        with tempfile.TemporaryFile("w+") as log:
-            saved = os.dup(2)
-            os.dup2(log.fileno(), 2)
-            ort.set_default_logger_severity(1)
-            try:
-                self.build(_SMALLEST_MODEL, level, [])
-            finally:
-                ort.set_default_logger_severity(2)
-                os.dup2(saved, 2)
-                os.close(saved)
-            log.seek(0)
-            logged = dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", log.read()))
-        names = [] if level == "none" else [*_RULES.split(), *logged]
+        names = [] if level == "none" else [*_RULES.split(), *self.traced_build(_SMALLEST_MODEL, level)[1]]
         return sorted(names, key=lambda name: ("RuleBased" in name, bool(_CLEAN_UP.search(name))))

@@ -26,6 +26,7 @@ class Tvm(Backend):
     levels = ("unfused", "fused", "fused-O3", "extra")
     rare_levels = ("fused-O3",)
     timeout = 120.0
+    native_library = "libtvm"
 
     declines = (
         r"^(OpNotImplemented|NotImplementedError|OpAttributeUnImplemented)\b",
@@ -56,7 +57,7 @@ class Tvm(Backend):
         return from_onnx(onnx.load_from_string(program))
 
     @staticmethod
-    def build(model: Any, level: str, disabled: Sequence[str]) -> Any:
+    def build(model: Any, level: str, disabled: Sequence[str], instruments: Sequence[Any] = ()) -> Any:
         import tvm
         from tvm import relax
 
@@ -82,7 +83,7 @@ class Tvm(Backend):
             ]
         target = tvm.target.Target({"kind": "llvm", "opt-level": 3 if level.endswith("O3") else 0})
         pipeline = "default" if level == "unfused" else relax.get_default_pipeline(target)
-        instruments = [Skip()] if disabled else []
+        instruments = [Skip()] if disabled else list(instruments)
         with target, tvm.transform.PassContext(config={"tirx.disable_assert": True}, instruments=instruments):
             for name in passes:
                 model = getattr(relax.transform, name)()(model)
@@ -102,6 +103,25 @@ class Tvm(Backend):
 
         result = compiled["main"](*map(tvm.runtime.tensor, inputs.values()))
         return [to_numpy(value) for value in (result if isinstance(result, tvm.ir.Array) else [result])]
+
+    def traced_build(self, model: Any, level: str) -> tuple[Any, dict[str, bool]]:
+        import tvm
+        import tvm_ffi
+
+        fired: dict[str, bool] = {}
+        before: list[Any] = []  # passes nest
+
+        @tvm.instrument.pass_instrument
+        class Trace:
+            def run_before_pass(self, module: Any, info: Any) -> None:
+                before.append(module)
+
+            def run_after_pass(self, module: Any, info: Any) -> None:
+                old, name = before.pop(), str(info.name)
+                if not fired.get(name):
+                    fired[name] = not old.same_as(module) and not tvm_ffi.structural_equal(old, module)
+
+        return self.build(model, level, [], [Trace()]), fired
 
     def optional_passes(self, level: str) -> list[str]:
         return _OPTIONAL_PASSES.split()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -11,10 +12,12 @@ import sys
 import threading
 import time
 import traceback
+from functools import cache
 from typing import Any
 
 from graphfuzz_backends import wire
 from graphfuzz_backends.backend import Backend, find_backend
+from graphfuzz_backends.coverage import Coverage, Unavailable
 
 STAGE_MARK = "graphfuzz stage: "  # in the log, so that it outlives a crash
 _PR_SET_PDEATHSIG = 1
@@ -41,18 +44,38 @@ def _enter(stage: str) -> None:
 
 
 def _run(backend: Backend, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Any]]:
-    program, inputs = arrays[0], dict(zip(request["inputs"], arrays[1:]))
+    remaining, reply, outputs = iter(arrays), {}, []
     try:
         _enter("import")
-        model = backend.load(program)
+        model = backend.load(next(remaining))
         _enter("compile")
-        compiled = backend.build(model, request["level"], request["disabled"])
+        if request.get("trace"):
+            compiled, reply["fired"] = backend.traced_build(model, request["level"])
+        else:
+            compiled = backend.build(model, request["level"], request["disabled"])
         _enter("run")
-        return {}, backend.execute(compiled, {name: array.copy() for name, array in inputs.items()})
+        for names in request["inputs"]:
+            outputs += backend.execute(compiled, {name: next(remaining).copy() for name in names})
     except Exception as error:
-        return _failure(error), []
-    finally:
-        backend.tidy()
+        reply, outputs = _failure(error), []
+    backend.tidy()
+    return reply, outputs
+
+
+@cache
+def _coverage(library: str) -> Coverage | str:
+    """Armed by the first request that wants it, so a fresh worker runs the compiler untouched."""
+    try:
+        return Coverage(library)
+    except (Unavailable, OSError) as reason:
+        return str(reason)
+
+
+def _reached(backend: Backend) -> dict[str, Any]:
+    coverage = _coverage(backend.native_library)
+    if isinstance(coverage, str):
+        return {"no coverage": coverage}
+    return {"reached": coverage.newly_reached(), "functions": coverage.total}
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
@@ -89,7 +112,11 @@ def _answer(backend: Backend, channel: _Channel) -> None:
         channel.send(*_run(backend, request, arrays))
         return channel.receive()[0]["good"]
 
-    if request["do"] == "run":
+    if request.get("cover"):
+        _coverage(backend.native_library)
+        reply, outputs = _run(backend, request, arrays)
+        channel.send(reply | _reached(backend), outputs)
+    elif request["do"] == "run":
         channel.send(*_run(backend, request, arrays))
     elif request["do"] == "bisect":
         channel.send({"passes": backend.bisect(request["level"], is_good)})
@@ -108,5 +135,6 @@ def serve(source: str, parent: int) -> None:
     except Exception as error:
         channel.send(_failure(error))
         return
+    gc.freeze()
     while True:
         _answer(backend, channel)

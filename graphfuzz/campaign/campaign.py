@@ -36,10 +36,12 @@ class Observer(Protocol):
 
 def run_campaign(path: Path, options: Mapping[str, Any], render: Render, observer: Observer) -> Summary:
     """Start a campaign in `path`, or resume it. Options that are not given keep their stored values."""
-    _check_early(Settings().updated(options), resuming=path.exists())
+    given = Settings().updated(options)
+    _check_early(given, resuming=path.exists())
+    recipes = _read_corpus(given)
     try:
         with Folder(path) as folder:
-            return _Coordinator(folder, options, render, observer).run()
+            return _Coordinator(folder, options, recipes, render, observer).run()
     except (OSError, sqlite3.OperationalError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         if full or getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
@@ -59,9 +61,22 @@ def _check_early(settings: Settings, resuming: bool) -> None:
         settings.generation()
 
 
+def _read_corpus(settings: Settings) -> list[str]:
+    if not settings.corpus:
+        return []
+    from graphfuzz.graph.kind import read_recipes  # which imports torch
+
+    return [recipe for path in settings.corpus for recipe in read_recipes(Path(path))]
+
+
 class _Coordinator:
     def __init__(
-        self, folder: Folder, options: Mapping[str, Any], render: Render, observer: Observer
+        self,
+        folder: Folder,
+        options: Mapping[str, Any],
+        recipes: list[str],
+        render: Render,
+        observer: Observer,
     ) -> None:
         self.folder, self.observer = folder, observer
         settings = Settings().updated(folder.store.get("settings", {})).updated(options)
@@ -72,11 +87,13 @@ class _Coordinator:
         if not backends:
             raise InputError("no backend is installed; `graphfuzz backends` says what is missing")
         known = read_known(Path(settings.known)) if settings.known else []
-        folder.store.set("settings", asdict(settings))
+        folder.store.set("settings", asdict(replace(settings, corpus=())))
         folder.store.set("known", list(map(asdict, known)))
         folder.store.commit()
         folder.sort_findings(known)
         self.ledger = Ledger(folder, backends, known, render)
+        self.ledger.seed_corpus(recipes)
+        self.noticed: set[str] = set()
         self.schedule = Schedule(settings, backends, self.ledger)
         self.stopped = ""
         self.deaths = 0
@@ -130,6 +147,11 @@ class _Coordinator:
             self._give_up(task.backend, str(answer))
             return
         self.ledger.book(task, answer, seconds)
+        if answer.no_coverage and task.backend not in self.noticed:
+            self.noticed.add(task.backend)
+            self.observer.notice(
+                f"No native coverage of {task.backend}: {answer.no_coverage}. Going on without it."
+            )
         if self.schedule.judges_nothing(task.backend):
             reason = answer.own_faults[-1].trace.splitlines()[-1] if answer.own_faults else answer.excuse
             self._give_up(

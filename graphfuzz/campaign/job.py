@@ -2,18 +2,21 @@
 
 import time
 import traceback
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 from typing import Generic
 
+from graphfuzz.campaign.feedback import PASS_SIGNAL
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.steering import avoids
-from graphfuzz.campaign.tasks import Failure, FuzzTask, OwnFault, Report, Task, TriageTask
+from graphfuzz.campaign.tasks import Failure, FuzzTask, Novelty, OwnFault, Report, Task, TriageTask
 from graphfuzz.errors import InputError, SetupError
 from graphfuzz.oracle.check import Result, check
 from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.outcome import Watch
 from graphfuzz.sandbox.worker import Worker, open_workers
 from graphfuzz.triage.recognize import recognize
 from graphfuzz.triage.symptom import symptom
@@ -21,6 +24,7 @@ from graphfuzz.triage.triage import diagnose, document, fingerprints
 
 _REDUCE_SECONDS = 120
 _REDRAWS = 5
+_TRACED_SHARE = 0.2  # tracing adds up to half to the time of a compile
 _FATAL = (InputError, SetupError, OSError)  # no other case would fare better
 
 
@@ -29,6 +33,7 @@ class Job(ExitStack, Generic[C]):
         super().__init__()
         self.settings = settings
         self.kind = kind
+        self._seen: dict[str, set[str]] = defaultdict(set)  # signals, by backend
         workers = self.enter_context(open_workers(settings.targets(), settings.limits(), scratch))
         self.workers = {worker.target.name: worker for worker in workers}
 
@@ -58,7 +63,10 @@ class Job(ExitStack, Generic[C]):
             try:
                 random = Random(self._seed(index))
                 case = self._generate(index, task, worker, random)
-                self._record(index, case, self._check(case, worker, random), task, worker, report)
+                watch = self._watch(worker, random)
+                result = self._check(case, worker, random, watch)
+                self._record(index, case, result, task, worker, report)
+                self._observe(case, result, watch, report)
             except _FATAL:
                 raise
             except Exception:
@@ -69,19 +77,38 @@ class Job(ExitStack, Generic[C]):
     def _generate(self, index: int, task: FuzzTask, worker: Worker, random: Random) -> C:
         for redraw in range(_REDRAWS):
             seed = self._seed(index) + "+" * redraw
-            case = self.kind.generate(seed, worker, task.knowledge.steering)
+            case = self.kind.generate(seed, worker, task.knowledge.guidance)
             if not task.knowledge.faults or not avoids(task.knowledge, self.kind.traits(case), random):
                 break
         return case
 
-    def _check(self, case: C, worker: Worker, random: Random) -> Result:
+    def _watch(self, worker: Worker, random: Random) -> Watch:
+        cover = self.settings.coverage and bool(worker.backend.native_library)
+        return Watch(cover, trace=random.random() < _TRACED_SHARE)
+
+    def _observe(self, case: C, result: Result, watch: Watch, report: Report) -> None:
+        report.functions, report.no_coverage = watch.functions or report.functions, watch.no_coverage
+        report.fired.update({name: int(fired) for name, fired in watch.fired.items()})
+        signals = self.kind.signals(case) if result.verdict.is_judged else set()
+        signals |= {PASS_SIGNAL + name for name, fired in watch.fired.items() if fired}
+        new = signals - self._seen[result.backend]
+        if new or watch.reached:
+            self._seen[result.backend] |= new
+            # Varying a case that fails, or is declined, would mostly repeat that.
+            recipe = (
+                self.kind.recipe(case) if result.verdict == Verdict.PASS and self.settings.guided else None
+            )
+            report.novelties.append(Novelty(new, watch.reached, recipe))
+
+    def _check(self, case: C, worker: Worker, random: Random, watch: Watch) -> Result:
         """At the highest level and one drawn level. The worse verdict is the case's."""
         *lower, highest = worker.levels
-        result = check(case, worker, highest)
+        result = check(case, worker, highest, watch=watch)
         if result.verdict != Verdict.PASS or not lower:
             return result
         weights = [0.3 if level in worker.backend.rare_levels else 1 for level in lower]
-        other = check(case, worker, random.choices(lower, weights)[0])
+        watch.trace = False
+        other = check(case, worker, random.choices(lower, weights)[0], watch=watch)
         return other if other.verdict.is_finding else result
 
     def _record(

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
+from graphfuzz.campaign.feedback import Feedback
 from graphfuzz.campaign.folder import Folder
 from graphfuzz.campaign.known import Known, first_match
 from graphfuzz.campaign.steering import feature_weights
 from graphfuzz.campaign.store import Store
 from graphfuzz.campaign.tasks import Failure, FuzzTask, Knowledge, Report, Task
+from graphfuzz.oracle.kind import Guidance
 from graphfuzz.triage.finding import Finding
 
 # Files for a finding's folder that only the report layer can write.
@@ -26,6 +28,7 @@ class _Learned:
         self.declined = store.counts("declined", backend)
         self.hits = store.counts("hits", backend)
         self.fingerprints = store.fingerprints(backend)
+        self.feedback = Feedback(store, backend)
         self.triaged: Counter[str] = Counter()  # in this run, by symptom
 
 
@@ -45,10 +48,16 @@ class Ledger:
         self._last_point = 0.0
         self._learned = {name: _Learned(store, name) for name in backends}
 
-    def knowledge(self, backend: str) -> Knowledge:
+    def knowledge(self, backend: str, guided: bool = False) -> Knowledge:
         learned = self._learned[backend]
         faults = [(mark, learned.hits[mark.finding]) for mark in learned.fingerprints]
-        return Knowledge(feature_weights(learned.supported, learned.declined), faults)
+        steering = feature_weights(learned.supported, learned.declined)
+        rarity = (dict(learned.supported + learned.declined), learned.feedback.sample()) if guided else ()
+        return Knowledge(Guidance(steering, *rarity), faults)
+
+    def seed_corpus(self, recipes: Sequence[str]) -> None:
+        for learned in self._learned.values():
+            learned.feedback.seed(recipes)
 
     def next_failure(self, backend: str, taken: Collection[int]) -> Failure | None:
         """One with the symptom that has had the least attention, since that is the likeliest to be new."""
@@ -87,11 +96,13 @@ class Ledger:
         self.store.set("next index", self.next_index)
         if last or age > self._last_point + max(_TIMELINE_SECONDS, age / 500):
             self._last_point = age
-            self.store.add_timeline(age, {"cases": self.attempts})
+            reached = {name: len(learned.feedback.functions) for name, learned in self._learned.items()}
+            self.store.add_timeline(age, {"cases": self.attempts, "functions": reached})
         self.store.commit()
 
     def _book_cases(self, backend: str, report: Report) -> None:
         self.attempts += report.attempts
+        self._learned[backend].feedback.book(report)
         self.store.count(backend, "verdicts", report.verdicts)
         self.store.count(backend, "events", {"lost cases": len(report.own_faults)})
         for failure in report.failures:

@@ -1,5 +1,6 @@
 """Jobs as local processes."""
 
+import gc
 import os
 import signal
 import socket
@@ -101,6 +102,8 @@ def _work(connection: Connection) -> None:
 
     settings, scratch = connection.recv()
     with Job(settings, GraphKind(settings.generation()), scratch) as job:
+        gc.freeze()  # or every full collection walks all of torch
+        gc.set_threshold(20_000)
         while True:
             try:
                 connection.send(job.perform(connection.recv()))

@@ -85,7 +85,7 @@ class Schedule:
         count = int(min(share, _BATCH_CASES, 5 + self._cases[backend] // 2))
         start = self.ledger.next_index
         self.ledger.next_index += count
-        knowledge = self.ledger.knowledge(backend)
+        knowledge = self.ledger.knowledge(backend, self.settings.guided)
         return FuzzTask(backend, knowledge, range(start, start + count), min(seconds, _BATCH_SECONDS))
 
     def _triage_task(self, backend: str) -> TriageTask | None:

@@ -36,6 +36,9 @@ class Settings:
     timeout: float | None = None
     memory: int = Limits.memory
     triage: bool = True
+    guided: bool = True
+    coverage: bool = True
+    corpus: tuple[str, ...] = ()  # models, or folders of them, to add to the corpus in this run
     known: str | None = None
     plugins: tuple[str, ...] = ()
 
@@ -79,7 +82,7 @@ def _parse(name: str, value: Any, base: Path) -> Any:
             if value < (least := int(name != "seed")):
                 raise InputError(f"{name} must be at least {least}, not {value}")
             return value
-        case "triage", bool():
+        case "triage" | "guided" | "coverage", bool():
             return value
         case "solver", str():
             return choose(name, value, ("auto", "z3"))
@@ -87,10 +90,10 @@ def _parse(name: str, value: Any, base: Path) -> Any:
             return choose(name, value, ("graph",))
         case "known", str() | Path():
             return str((base / value).resolve())
-        case (("backends" | "plugins" | "operators" | "exclude_operators" | "dtypes"), _):
+        case (("backends" | "plugins" | "corpus" | "operators" | "exclude_operators" | "dtypes"), _):
             items = list(value) if isinstance(value, list | tuple) else [value]
             if all(isinstance(item, str | Path) for item in items):
-                if name == "plugins":
+                if name in ("plugins", "corpus"):
                     return tuple(str((base / item).resolve()) for item in items)
                 return tuple(items if name == "backends" else re.findall(r"[^\s,]+", ",".join(items)))
     raise InputError(f"{value!r} is not a valid value for {name}")

@@ -1,5 +1,6 @@
 """A campaign's SQLite database."""
 
+import hashlib
 import json
 import sqlite3
 from collections import Counter
@@ -28,6 +29,7 @@ CREATE TABLE fingerprints (backend TEXT, record TEXT UNIQUE);
 CREATE TABLE failures (
     number INTEGER PRIMARY KEY, backend TEXT, level TEXT, verdict TEXT, symptom TEXT, detail TEXT
 );
+CREATE TABLE corpus (digest BLOB PRIMARY KEY, backend TEXT, recipe TEXT, weight REAL);
 CREATE TABLE timeline (seconds REAL PRIMARY KEY, record TEXT);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
@@ -143,6 +145,22 @@ class Store:
         rows = self._db.execute("SELECT * FROM failures ORDER BY number")
         return [Failure(*row, files={}) for row in rows]  # type: ignore[misc]
 
+    def add_recipe(self, backend: str, recipe: str, weight: float) -> None:
+        self._db.execute(
+            "REPLACE INTO corpus VALUES (?, ?, ?, ?)", (_digest(backend, recipe), backend, recipe, weight)
+        )
+
+    def remove_recipe(self, backend: str, recipe: str) -> None:
+        self._db.execute("DELETE FROM corpus WHERE digest = ?", (_digest(backend, recipe),))
+
+    def corpus(self, backend: str) -> dict[str, float]:
+        return dict(
+            self._db.execute("SELECT recipe, weight FROM corpus WHERE backend = ? ORDER BY rowid", (backend,))
+        )
+
+    def corpus_size(self, backend: str) -> int:
+        return self._one("SELECT count(*) FROM corpus WHERE backend = ?", backend)
+
     def add_timeline(self, seconds: float, point: Mapping[str, Any]) -> None:
         self._db.execute("REPLACE INTO timeline VALUES (?, ?)", (seconds, json.dumps(point)))
         if self._one("SELECT count(*) FROM timeline") > _TIMELINE_POINTS:
@@ -155,3 +173,7 @@ class Store:
 
     def _one(self, query: str, *parameters: Any) -> Any:
         return self._db.execute(query, parameters).fetchone()[0]
+
+
+def _digest(backend: str, recipe: str) -> bytes:
+    return hashlib.sha256(f"{backend} {recipe}".encode()).digest()[:16]

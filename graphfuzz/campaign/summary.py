@@ -21,6 +21,11 @@ class BackendSummary:
     verdicts: Counter[str]
     fuzz_seconds: float
     triage_seconds: float
+    functions_reached: int
+    functions: int  # 0 without native coverage
+    passes_fired: Counter[str]  # in the cases that were traced
+    passes_never_fired: list[str]
+    corpus: int
 
     @property
     def cases(self) -> int:
@@ -83,13 +88,7 @@ def summarize(path: Path, store: Store, known: Sequence[Known] | None = None) ->
     for finding, _ in found:
         finding.variants = sorted({mark.variant for mark in marks if mark.finding == finding.id})
         finding.path = str(finding_path(path, finding.id))
-    backends = []
-    for name, version in store.get("versions", {}).items():
-        seconds = store.counts("seconds", name)
-        verdicts = store.counts("verdicts", name)
-        backends.append(
-            BackendSummary(name, version, verdicts, round(seconds["fuzz"], 2), round(seconds["triage"], 2))
-        )
+    backends = [_backend(store, name, version) for name, version in store.get("versions", {}).items()]
     events = store.counts("events")
     return Summary(
         path=path,
@@ -106,6 +105,23 @@ def summarize(path: Path, store: Store, known: Sequence[Known] | None = None) ->
         unconfirmed=events["unconfirmed"],
         own_faults=events["own faults"],
         timeline=store.timeline(),
+    )
+
+
+def _backend(store: Store, name: str, version: str) -> BackendSummary:
+    seconds, fired = store.counts("seconds", name), store.counts("passes fired", name)
+    reached, functions = store.get(f"coverage of {name}", (0, 0))
+    return BackendSummary(
+        name=name,
+        version=version,
+        verdicts=store.counts("verdicts", name),
+        fuzz_seconds=round(seconds["fuzz"], 2),
+        triage_seconds=round(seconds["triage"], 2),
+        functions_reached=reached,
+        functions=functions,
+        passes_fired=fired,
+        passes_never_fired=sorted(store.counts("passes run", name).keys() - fired.keys()),
+        corpus=store.corpus_size(name),
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from graphfuzz.oracle.kind import Guidance
 from graphfuzz.triage.finding import Finding, Fingerprint
 
 
@@ -11,7 +12,7 @@ from graphfuzz.triage.finding import Finding, Fingerprint
 class Knowledge:
     """What the campaign has learned about one backend."""
 
-    steering: Mapping[str, float]  # the chance that a drawn feature is kept
+    guidance: Guidance
     faults: Sequence[tuple[Fingerprint, int]]  # with how often each has been hit
 
 
@@ -52,6 +53,15 @@ class OwnFault:
     files: Mapping[str, bytes] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Novelty:
+    """A case that reached something which its job had not seen."""
+
+    signals: set[str]
+    functions: set[int]
+    recipe: str | None
+
+
 @dataclass
 class Report:
     version: str = ""
@@ -63,6 +73,12 @@ class Report:
     failures: list[Failure] = field(default_factory=list)
     own_faults: list[OwnFault] = field(default_factory=list)
     fingerprints: list[Fingerprint] = field(default_factory=list)
+    novelties: list[Novelty] = field(default_factory=list)
+    fired: Counter[str] = field(
+        default_factory=Counter
+    )  # by pass; one that ran and did nothing is there with 0
+    functions: int = 0  # in the compiler's native library
+    no_coverage: str = ""
     finding: tuple[Finding, dict[str, bytes]] | None = None
 
     @property

@@ -37,6 +37,11 @@ def fuzz(
     triage: Annotated[
         bool | None, Option(help="Without it, only count verdicts and save raw failures.")
     ] = None,
+    guided: Annotated[
+        bool | None, Option(help="Favour what is rare, and vary cases that reached something new.")
+    ] = None,
+    coverage: Annotated[bool | None, Option(help="Measure native coverage in the workers.")] = None,
+    corpus: Annotated[list[Path] | None, Option(metavar="PATH", help="Add models to the corpus.")] = None,
     known: common.KnownFile = None,
     timeout: common.Timeout = None,
     memory: common.Memory = None,

@@ -11,14 +11,19 @@ import onnx_ir as ir
 from graphfuzz.graph.generate.options import feature
 from graphfuzz.graph.reference.borrowed import onnx_reference
 from graphfuzz.graph.reference.cell import Cell
-from graphfuzz.graph.reference.expected import ExpectedOutputs
+from graphfuzz.graph.reference.expected import ExpectedOutputs, InTurn
 from graphfuzz.graph.reference.plan import Plan
 from graphfuzz.graph.reference.run import Run
+from graphfuzz.oracle.check import Untranslatable
+from graphfuzz.oracle.judge import Expected
 from graphfuzz.sandbox.outcome import Outcome, Program
 
 
 class GraphCase:
-    """`onnx_bytes` is given for a user's model, so that compilers see it exactly as it was saved."""
+    """`onnx_bytes` is given for a user's model, so that compilers see it exactly as it was saved.
+
+    `second` is the same model at other sizes of its symbolic dims, which one compiled program must also run.
+    """
 
     def __init__(
         self,
@@ -28,20 +33,27 @@ class GraphCase:
         run: Run | None = None,
         stored_outputs: Sequence[Any] = (),
         onnx_bytes: bytes | None = None,
+        second: "GraphCase | None" = None,
     ) -> None:
         self.model = model
         self.inputs = inputs
         self.onnx_bytes = onnx_bytes or ir.to_proto(model).SerializeToString()
         if run is None:
-            plan = Plan(model)
+            plan = Plan(model.graph)
             run = Run(plan, plan.leaves(inputs)).complete()
         self.run = run
-        self.expected = ExpectedOutputs(run, stored_outputs)
+        self.second = second
+        self.outputs = ExpectedOutputs(run, stored_outputs)
+        self.expected: Expected = InTurn(self.outputs, second.outputs) if second else self.outputs
 
     @property
     def size(self) -> int:
         """The number of nodes, constants aside."""
         return len(self.run.plan.steps)
+
+    @property
+    def is_symbolic(self) -> bool:
+        return any(value.shape is None or value.shape.is_dynamic() for value in self.model.graph.inputs)
 
     def static_values(self) -> set[ir.Value]:
         """Those that configure an operator, such as a Reshape's shape, and all that they are made from."""
@@ -59,7 +71,11 @@ class GraphCase:
         return {value: self.run.cells[value] for value in leaves if value not in static}
 
     def program(self, language: str) -> Program:
-        return self._torch_program if language == "torch" else Program(self.onnx_bytes, self.inputs)
+        if language == "onnx":
+            return Program(self.onnx_bytes, self.inputs, self.second.inputs if self.second else None)
+        if self.second:
+            raise Untranslatable("graphfuzz writes torch programs for one set of sizes only")
+        return self._torch_program
 
     @cached_property
     def _torch_program(self) -> Program:
@@ -72,7 +88,8 @@ class GraphCase:
         if self.run.borrowed:
             return {}
         try:
-            outputs = onnx_reference(onnx.load_from_string(self.onnx_bytes), self.inputs)
+            model = onnx.load_from_string(self.onnx_bytes)
+            outputs = [y for case in (self, self.second) if case for y in onnx_reference(model, case.inputs)]
         except Exception:
             return {}
         return {"onnx.reference": Outcome([np.asarray(output) for output in outputs])}
@@ -81,7 +98,11 @@ class GraphCase:
         """What the case uses; or only what the named node or operator does."""
         found = set()
         for step in self.run.plan.steps:
-            if step.op and place in ("", step.node.name, step.node.op_type):
+            if place not in ("", step.node.name, step.node.op_type):
+                continue
+            if step.op is None or not step.operands:
+                found.add(step.node.op_type)
+            else:
                 lead = step.operands[step.op.lead]
                 if lead is not None and (dtype := self.run.cells[lead].dtype):
                     found.add(feature(step.op, step.opset, dtype))
@@ -90,10 +111,11 @@ class GraphCase:
     def files(self) -> dict[str, bytes]:
         """In ONNX's test-data layout."""
         files = {"model.onnx": self.onnx_bytes}
-        outputs = [(allowed.name, allowed.value) for allowed in next(self.expected.envelopes())]
-        for role, named in (("input", list(self.inputs.items())), ("output", outputs)):
-            for index, (name, array) in enumerate(named):
-                if array is not None:
-                    proto = onnx.numpy_helper.from_array(array, name)
-                    files[f"test_data_set_0/{role}_{index}.pb"] = proto.SerializeToString()
+        for number, case in enumerate(filter(None, (self, self.second))):
+            outputs = [(allowed.name, allowed.value) for allowed in next(case.outputs.envelopes())]
+            for role, named in (("input", list(case.inputs.items())), ("output", outputs)):
+                for index, (name, array) in enumerate(named):
+                    if array is not None:
+                        proto = onnx.numpy_helper.from_array(array, name)
+                        files[f"test_data_set_{number}/{role}_{index}.pb"] = proto.SerializeToString()
         return files

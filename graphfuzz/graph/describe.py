@@ -1,6 +1,7 @@
 """A graph in words and as a drawing's data, for signatures and reports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import onnx
@@ -8,14 +9,23 @@ import onnx.printer
 import onnx_ir as ir
 
 from graphfuzz.graph.case import GraphCase
-from graphfuzz.graph.reference.plan import Step
+from graphfuzz.graph.reference.expected import InTurn
+from graphfuzz.graph.reference.plan import Step, nested_nodes
 from graphfuzz.graph.shrink.structure import STAND_INS
 from graphfuzz.oracle.kind import Outline
 from graphfuzz_operators.dtypes import FLOAT, INTEGERS, NAMES
 
 # Attributes that follow from the shapes and dtypes, and so vary among the cases of one fault.
 _INCIDENTAL = {"axis", "perm", "to", "kernel_shape", "strides", "pads", "group", "num_groups"}
-_INCIDENTAL |= {"num_outputs", "blocksize", "size", "direction"}
+_INCIDENTAL |= {"num_outputs", "blocksize", "size", "hidden_size", "equation", "num_heads"}
+_INCIDENTAL |= {
+    "q_num_heads",
+    "kv_num_heads",
+    "batch_axis",
+    "time_axis",
+    "nearest_mode",
+    "extrapolation_value",
+}
 _TEXT_BYTES = 20_000
 
 
@@ -24,13 +34,29 @@ def traits(case: GraphCase, output: str = "") -> frozenset[str]:
     return _traits(case, output, lambda step: {_name(case, step, word) for word in (_exact, _broad, _none)})
 
 
+def signals(case: GraphCase) -> set[str]:
+    """Operator by dtype, operator by class of shape, and producer by consumer."""
+    found = set()
+    for step in case.run.plan.steps:
+        name, cell = step.node.op_type, case.run.cells[step.reads[0] if step.reads else step.node.outputs[0]]
+        if cell.dtype:
+            found |= {f"{name}:{NAMES[cell.dtype]}", f"{name} on {_shape_class(cell.data.shape)}"}
+        found |= {f"{node.op_type} > {name}" for value in step.reads if (node := value.producer())}
+    return found
+
+
+def _shape_class(shape: Sequence[int]) -> str:
+    size = "empty" if 0 in shape else "one" if prod(shape) == 1 else "wide" if shape[-1] >= 16 else "small"
+    return f"{size} rank {len(shape)}"
+
+
 def essence(case: GraphCase, exact: bool) -> frozenset[str]:
     return _traits(case, "", lambda step: {_name(case, step, _exact if exact else _broad)})
 
 
 def _traits(case: GraphCase, output: str, names: Callable[[Step], set[str]]) -> frozenset[str]:
     plan = case.run.plan
-    behind = {value for value in plan.graph.outputs if output in ("", value.name)}
+    behind = {value for value in plan.graph.outputs if output.removesuffix(InTurn.SUFFIX) in ("", value.name)}
     essential, found = set(_essential(case)), set()
     for step in reversed(plan.steps):
         if behind.isdisjoint(step.node.outputs):
@@ -42,6 +68,8 @@ def _traits(case: GraphCase, output: str, names: Callable[[Step], set[str]]) -> 
         ]
         facts += [f"constant {i}" for i, value in enumerate(step.operands) if value in plan.constants]
         facts += [f"operand {i}" for i, value in enumerate(step.node.inputs) if i and value is not None]
+        facts += [f"holds {node.op_type}" for node in nested_nodes(step.node)]
+        facts += ["empty"] * _is_empty(case, step) + ["symbolic"] * case.is_symbolic
         facts += [f"result {i}" for i in range(1, len(step.node.outputs))]
         producers = (value.producer() for value in step.reads if value not in plan.constants)
         facts += [f"after {node.op_type}" for node in producers if node and node.op_type not in STAND_INS]
@@ -55,13 +83,14 @@ def outline(case: GraphCase) -> Outline:
     steps, parts = _essential(case), set()
     for step in steps:
         name, notes = step.node.op_type, _telling_attributes(step)
-        if len(steps) == 1 and step.op:
+        if len(steps) == 1 and step.op and step.operands:
             lead = step.operands[step.op.lead]
             dtype = _broad(case.run.cells[lead].dtype) if lead is not None else ""
             # Relatives share code, so one condition under which they all fail is one fault.
             name = step.op.family if step.op.family and (notes or dtype in ("integer", "bool")) else name
             notes += [dtype] * bool(dtype)
             notes += ["folded"] * all(value in case.run.plan.constants for value in step.reads)
+            notes += ["empty"] * _is_empty(case, step) + ["symbolic"] * case.is_symbolic
         parts.add(name + (f"({', '.join(notes)})" if notes else ""))
     return Outline(", ".join(sorted(parts)), len(_telling_attributes(steps[0])) if len(steps) == 1 else 0)
 
@@ -118,7 +147,15 @@ def _essential(case: GraphCase) -> list[Step]:
 
 def _telling_attributes(step: Step) -> list[str]:
     incidental = _INCIDENTAL if step.op and "axes" not in step.op.static else _INCIDENTAL | {"axes"}
-    return sorted(step.node.attributes.keys() - incidental)
+    named = {
+        name for name, attribute in step.node.attributes.items() if attribute.type != ir.AttributeType.GRAPH
+    }
+    return sorted(named - incidental)
+
+
+def _is_empty(case: GraphCase, step: Step) -> bool:
+    cells = (case.run.cells[value] for value in (*step.operands, *step.node.outputs) if value is not None)
+    return any(cell.dtype and not cell.data.numel() for cell in cells)
 
 
 def _name(case: GraphCase, step: Step, word: Callable[[ir.DataType | None], str]) -> str:

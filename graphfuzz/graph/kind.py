@@ -2,43 +2,64 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from random import Random
 
 import onnx
 
+from graphfuzz.errors import InputError
 from graphfuzz.graph import describe
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.generate.generator import generate
 from graphfuzz.graph.generate.options import Options
-from graphfuzz.graph.load.cases import Loading, make_case
+from graphfuzz.graph.generate.recipe import write_recipe
+from graphfuzz.graph.load.cases import Loading, in_turn, load_cases, make_case
+from graphfuzz.graph.load.model import find_models
 from graphfuzz.graph.shrink import details, shapes, structure
 from graphfuzz.graph.shrink.editor import Edit
+from graphfuzz.oracle.kind import Guidance
 from graphfuzz.sandbox.worker import Worker
+
+_SWEEP_SHARE = 0.03
 
 
 class GraphKind:
+    signals = staticmethod(describe.signals)
     traits = staticmethod(describe.traits)
     essence = staticmethod(describe.essence)
     outline = staticmethod(describe.outline)
     variant = staticmethod(describe.variant)
-    parts = staticmethod(structure.drop_nodes)
+    parts = staticmethod(structure.parts)
     describe = staticmethod(describe.describe)
 
     def __init__(self, options: Options | None = None) -> None:
         self.options = options or Options()
 
-    def generate(self, seed: str, worker: Worker, steering: Mapping[str, float]) -> GraphCase:
-        return generate(seed, replace(self.options, max_opset=worker.release.max_opset, steering=steering))
+    def generate(self, seed: str, worker: Worker, guidance: Guidance) -> GraphCase:
+        # Now and then one operator alone, which no other node's fault or refusal can hide.
+        nodes = 1 if Random(seed + " sweep").random() < _SWEEP_SHARE else self.options.nodes
+        static = worker.backend.language != "onnx"
+        options = replace(self.options, nodes=nodes, max_opset=worker.release.max_opset, static=static)
+        return generate(seed, replace(options, **vars(guidance)))
+
+    def recipe(self, case: GraphCase) -> str | None:
+        return write_recipe(case.run)
 
     def load(self, files: Mapping[str, bytes]) -> GraphCase:
-        tensors = (onnx.load_tensor_from_string(data) for name, data in files.items() if "/input_" in name)
-        arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
         model = onnx.load_from_string(files["model.onnx"])
-        return make_case(model, {value.name: arrays[value.name] for value in model.graph.input}, Loading())
+        cases = []
+        for folder in sorted({name.split("/")[0] for name in files if name.startswith("test_data_set_")}):
+            data = (content for name, content in files.items() if name.startswith(f"{folder}/input_"))
+            arrays = {t.name: onnx.numpy_helper.to_array(t) for t in map(onnx.load_tensor_from_string, data)}
+            cases.append(make_case(model, {v.name: arrays[v.name] for v in model.graph.input}, Loading()))
+        return in_turn(*cases)
 
     def shrinkers(self) -> Sequence[Callable[[GraphCase], Sequence[Edit]]]:
         return (
+            shapes.drop_bindings,
             structure.drop_outputs,
             structure.drop_nodes,
+            structure.inline_bodies,
             structure.bypass_nodes,
             structure.cut_edges,
             structure.simplify_operators,
@@ -51,3 +72,14 @@ class GraphKind:
             shapes.drop_axes,
             details.simplify_values,
         )
+
+
+def read_recipes(path: Path) -> list[str]:
+    """Of a user's model, or of a folder of them."""
+    cases = (case for model in find_models(path) for case in load_cases(model, Loading()).values())
+    recipes = list(filter(None, (write_recipe(case.run) for case in cases)))
+    if not recipes:
+        raise InputError(
+            f"{path}: none of its operators has a spec, so there is nothing to add to the corpus"
+        )
+    return recipes

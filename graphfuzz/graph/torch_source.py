@@ -14,7 +14,7 @@ from graphfuzz.graph.reference.run import Run
 from graphfuzz.oracle.check import Untranslatable
 from graphfuzz.sandbox.outcome import Program
 from graphfuzz_operators import Call, TensorType
-from graphfuzz_operators.dtypes import NATIVE, NUMPY
+from graphfuzz_operators.dtypes import NATIVE
 from graphfuzz_operators.spec import as_list
 
 _LITERAL_ELEMENTS = 16  # smaller constants are written into the source, where the compiler can fold them
@@ -29,7 +29,7 @@ def torch_program(run: Run) -> Program:
         raise Untranslatable(f"graphfuzz has no torch form of the {unspecified[0]}")
     read = [*(value for step in plan.steps for value in step.operands if value), *plan.graph.outputs]
     leaves = [value for value in dict.fromkeys(read) if value in plan.constants or value.is_graph_input()]
-    if any(cells[value].dtype is None or NUMPY[cells[value].type.dtype].kind == "V" for value in leaves):
+    if any(cells[value].dtype in (None, ir.DataType.BFLOAT16) for value in (*leaves, *plan.graph.outputs)):
         raise Untranslatable("graphfuzz cannot pass one of the model's element types to torch")
     literals = [v for v in leaves if v in plan.constants and cells[v].data.numel() <= _LITERAL_ELEMENTS]
     arguments = [value for value in leaves if value not in literals]

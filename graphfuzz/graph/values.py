@@ -83,6 +83,8 @@ def _confine(random: Generator, values: NDArray[Any], within: Interval, dtype: D
     low, high = max(within.low + margin, LIMITS[dtype][0]), within.high - margin
     near_low = low if within.high != inf and high - low < 2000 else max(low, -4)
     near_high = min(high, near_low + (2000 if high - low < 2000 else 8 if near_low < 0 else 4))
+    if near_low > near_high:  # it was meant for a value further on, of another type
+        return values
     if dtype in FLOATS:
         inside: NDArray[Any] = random.uniform(near_low, near_high, values.size)
     else:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from graphfuzz.oracle.judge import Expected, judge
-from graphfuzz.oracle.verdict import Mismatch, Verdict
-from graphfuzz.sandbox.outcome import Failure, Outcome, Program
+from graphfuzz.oracle.verdict import Judgement, Mismatch, Verdict
+from graphfuzz.sandbox.outcome import Failure, Outcome, Program, Watch
 from graphfuzz.sandbox.worker import Worker
 
 
@@ -42,13 +42,15 @@ class Result:
         return {key: getattr(self, key) for key in keys}
 
 
-def check(case: Checkable, worker: Worker, level: str, disabled: Sequence[str] = ()) -> Result:
+def check(
+    case: Checkable, worker: Worker, level: str, disabled: Sequence[str] = (), watch: Watch | None = None
+) -> Result:
     where = worker.target.name, worker.release.version, level
     try:
         program = case.program(worker.backend.language)
     except Untranslatable as reason:
         return Result(*where, Verdict.UNSUPPORTED, str(reason), None, Outcome())
-    outcome = worker.run(program, level, disabled)
+    outcome = worker.run(program, level, disabled, watch)
     judgement = judge(case.expected, outcome)
     lowest = worker.release.levels[0]
     if (
@@ -59,6 +61,13 @@ def check(case: Checkable, worker: Worker, level: str, disabled: Sequence[str] =
         # It does support the program: what it declines is something that its own optimizer made.
         outcome = replace(outcome, failure=Failure.ERROR)
         judgement = judge(case.expected, outcome)
+    wrong_value = judgement.mismatch and judgement.mismatch.aspect == "value"
+    if wrong_value and level != lowest and (lossy := worker.backend.lossy_passes(program.code)):
+        without = worker.run(program, level, [*disabled, *lossy])
+        if not judge(case.expected, without).verdict.is_finding:
+            judgement = Judgement(
+                Verdict.INCONCLUSIVE, f"it differs only through {' or '.join(lossy)}, by design"
+            )
     return Result(*where, judgement.verdict, judgement.detail, judgement.mismatch, outcome)
 
 

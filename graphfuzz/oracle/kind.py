@@ -1,6 +1,7 @@
 """What a kind of case provides, so that campaigns and triage need to know none."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from graphfuzz.oracle.check import Checkable
@@ -18,6 +19,15 @@ class Case(Checkable, Protocol):
     def files(self) -> dict[str, bytes]: ...
 
 
+@dataclass(frozen=True)
+class Guidance:
+    """What a campaign has learned about a backend, for generating its next cases."""
+
+    steering: Mapping[str, float] = field(default_factory=dict)  # the chance that a drawn feature is kept
+    usage: Mapping[str, int] = field(default_factory=dict)  # how often each feature has run
+    corpus: Sequence[str] = ()  # recipes of cases that reached something new
+
+
 class Outline(NamedTuple):
     """A reduced case in a few words that leave out its shapes, and its dtypes where they do not matter."""
 
@@ -29,7 +39,13 @@ C = TypeVar("C", bound=Case)
 
 
 class Kind(Protocol[C]):
-    def generate(self, seed: str, worker: Worker, steering: Mapping[str, float]) -> C: ...
+    def generate(self, seed: str, worker: Worker, guidance: Guidance) -> C: ...
+
+    def signals(self, case: C) -> set[str]:
+        """What it is made of, in the terms in which a campaign looks for something new."""
+
+    def recipe(self, case: C) -> str | None:
+        """The case as a corpus keeps it."""
 
     def load(self, files: Mapping[str, bytes]) -> C: ...
 

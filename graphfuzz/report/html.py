@@ -34,7 +34,17 @@ def _plots(summary: Summary) -> list[dict[str, Any]]:
     for count, age in enumerate(sorted(summary.found_after.values())):
         steps += [(age, count), (age, count + 1)]
     steps.append((summary.seconds, len(summary.found_after)))
+    coverage = {
+        f"Native functions of {backend.name} reached, of {backend.functions:,}": [
+            (point["seconds"], count)
+            for point in summary.timeline
+            if (count := point["functions"].get(backend.name))
+        ]
+        for backend in summary.backends
+        if backend.functions
+    }
     return [
         figures.plot("Cases per second", rates, summary.seconds),
         figures.plot("Distinct findings, known ones included", steps, summary.seconds),
+        *(figures.plot(title, points, summary.seconds) for title, points in coverage.items()),
     ]

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from graphfuzz.campaign.folder import FAILURES, FINDINGS, OWN_FAULTS
-from graphfuzz.campaign.summary import Summary
+from graphfuzz.campaign.summary import BackendSummary, Summary
 from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.triage.finding import Finding
@@ -79,15 +79,26 @@ def print_results(title: str, results: Sequence[Result]) -> None:
     say("")
 
 
+def reach(backend: BackendSummary) -> tuple[str, str]:
+    """The passes that changed some case, and the native functions that ran."""
+    passes = len(backend.passes_fired) + len(backend.passes_never_fired)
+    return (
+        f"{len(backend.passes_fired)}/{passes}" if passes else "-",
+        f"{backend.functions_reached:,}" if backend.functions else "-",
+    )
+
+
 def backends_table(summary: Summary) -> Table:
     seen = [verdict.value for verdict in Verdict if summary.verdicts[verdict]]
     findings = Counter(finding.backend for finding in summary.findings)
-    numbers = ["time", "cases", *seen, "findings"]
+    numbers = ["time", "cases", *seen, "findings", "passes fired", "functions"]
     grid = table("backend", *numbers, numeric=numbers)
     for backend in summary.backends:
         counts = [backend.cases, *(backend.verdicts[verdict] for verdict in seen), findings[backend.name]]
         spent = duration(backend.fuzz_seconds + backend.triage_seconds)
-        grid.add_row(f"{backend.name} {backend.version}", spent, *(f"{count:,}" for count in counts))
+        grid.add_row(
+            f"{backend.name} {backend.version}", spent, *(f"{count:,}" for count in counts), *reach(backend)
+        )
     return grid
 
 

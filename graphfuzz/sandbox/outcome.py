@@ -16,6 +16,11 @@ _NO_MEMORY = re.compile(r"^MemoryError|std::bad_alloc|[Ff]ailed to allocate memo
 class Program:
     code: bytes
     inputs: dict[str, Any]
+    second_inputs: dict[str, Any] | None = None  # run next by the same compiled program; outputs are joined
+
+    @property
+    def input_sets(self) -> list[dict[str, Any]]:
+        return [self.inputs] if self.second_inputs is None else [self.inputs, self.second_inputs]
 
 
 class Failure(StrEnum):
@@ -36,6 +41,26 @@ class Outcome:
     log: str = ""
     gist: str = ""  # the message without boilerplate
     origin: str = ""  # the file that raised it, with the function if that is Python
+
+
+@dataclass
+class Watch:
+    """Asks what runs do inside the compiler, and collects the answers."""
+
+    cover: bool = False  # which native functions run for the first time in this worker
+    trace: bool = False  # which passes change the program
+    reached: set[int] = field(default_factory=set)
+    functions: int = 0
+    fired: dict[str, bool] = field(default_factory=dict)
+    no_coverage: str = ""  # why it cannot be had
+
+    def note(self, reply: dict[str, Any]) -> None:
+        self.reached.update(reply.get("reached", ()))
+        self.functions = reply.get("functions", self.functions)
+        self.fired |= {
+            name: fired or self.fired.get(name, False) for name, fired in reply.get("fired", {}).items()
+        }
+        self.no_coverage = reply.get("no coverage", self.no_coverage)
 
 
 def classify(backend: Backend, message: str) -> Failure:

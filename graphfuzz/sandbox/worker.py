@@ -19,7 +19,7 @@ import psutil
 
 import graphfuzz_backends
 from graphfuzz.errors import InputError, SetupError
-from graphfuzz.sandbox.outcome import Failure, Outcome, Program, classify, failed
+from graphfuzz.sandbox.outcome import Failure, Outcome, Program, Watch, classify, failed
 from graphfuzz.sandbox.target import Target
 from graphfuzz_backends import Release, wire
 
@@ -89,9 +89,16 @@ class Worker:
         except SetupError:
             return False
 
-    def run(self, program: Program, level: str, disabled: Sequence[str] = ()) -> Outcome:
+    def run(
+        self, program: Program, level: str, disabled: Sequence[str] = (), watch: Watch | None = None
+    ) -> Outcome:
         self._restart_if_stale()
-        return self._ask({"do": "run", "level": level, "disabled": list(disabled)}, program)[1]
+        request = {"do": "run", "level": level, "disabled": list(disabled)}
+        if watch is None:
+            return self._ask(request, program)[1]
+        reply, outcome = self._ask(request | {"cover": watch.cover, "trace": watch.trace}, program)
+        watch.note(reply)
+        return outcome
 
     def optional_passes(self, level: str) -> list[str]:
         self._restart_if_stale()
@@ -106,10 +113,11 @@ class Worker:
         return reply.get("passes", [])
 
     def _ask(self, request: dict[str, Any], program: Program | None = None) -> tuple[dict[str, Any], Outcome]:
-        arrays = [program.code, *program.inputs.values()] if program else []
+        sets = program.input_sets if program else []
+        arrays = [program.code, *(array for inputs in sets for array in inputs.values())] if program else []
         os.ftruncate(self._log, 0)
         try:
-            self._send(wire.encode(request | {"inputs": list(program.inputs) if program else []}, arrays))
+            self._send(wire.encode(request | {"inputs": list(map(list, sets))}, arrays))
             reply, outputs = self._receive(self.timeout)
         except _Stopped as stopped:
             self.stop()

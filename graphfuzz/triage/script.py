@@ -54,7 +54,8 @@ def watch_memory(limit):
 _MAIN = """if __name__ == "__main__":
     faulthandler.enable()
     faulthandler.dump_traceback_later({timeout:g}, exit=True){watch}
-    outputs = execute(build(load(PROGRAM), {level!r}, sys.argv[1:]), INPUTS)
+    compiled = build(load(PROGRAM), {level!r}, sys.argv[1:])
+    outputs = [output for inputs in INPUTS for output in execute(compiled, inputs)]
     assert len(outputs) == len(EXPECTED), f"expected {{len(EXPECTED)}} outputs, got {{len(outputs)}}"
     for actual, (name, expected, allowed_error, unjudged) in zip(outputs, EXPECTED):
         if expected is not None:
@@ -68,13 +69,14 @@ def repro_script(case: Checkable, result: Result, worker: Worker) -> str:
     backend = worker.backend
     program = case.program(backend.language)
     *_, envelope = case.expected.envelopes()
-    inputs = "".join(f"    {name!r}: {_array(array)},\n" for name, array in program.inputs.items())
+    inputs = "".join(map(_inputs, program.input_sets))
     expected = "".join(map(_expectation, envelope))
     hog = result.verdict == Verdict.OUT_OF_MEMORY
     watch = f"\n    watch_memory({worker.limits.memory})" if hog else ""
     timeout = worker.timeout if result.verdict == Verdict.TIMEOUT else max(worker.timeout, 600)
+    header = _HEADER + "import ml_dtypes  # for bfloat16\n" * ("'bfloat16'" in inputs + expected)
     parts = [
-        f"{_HEADER}\nPROGRAM = {_program(program.code, backend.language)}\nINPUTS = {{\n{inputs}}}\n"
+        f"{header}\nPROGRAM = {_program(program.code, backend.language)}\nINPUTS = [\n{inputs}]\n"
         f"EXPECTED = [  # name, value, allowed error, unjudged elements\n{expected}]",
         *(_function(stage) for stage in (backend.load, backend.build, backend.execute)),
         _CHECK,
@@ -100,6 +102,14 @@ def _binary(data: bytes) -> str:
     text = base64.b64encode(data).decode()
     lines = "".join(f'    "{text[start : start + 100]}"\n' for start in range(0, len(text) or 1, 100))
     return f"base64.b64decode(\n{lines})"
+
+
+def _inputs(inputs: dict[str, Any]) -> str:
+    return (
+        "    {\n"
+        + "".join(f"        {name!r}: {_array(array)},\n" for name, array in inputs.items())
+        + "    },\n"
+    )
 
 
 def _expectation(allowed: Allowed) -> str:

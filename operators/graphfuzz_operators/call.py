@@ -1,13 +1,14 @@
 """One use of an operator: its operands' types and its attributes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import eq
 from typing import Any, NamedTuple
 
 import torch
 from onnx_ir import DataType
 
 from graphfuzz_operators.dtypes import NATIVE, WIDE
-from graphfuzz_operators.terms import Condition, Shape, either, equals, is_known, select
+from graphfuzz_operators.terms import Condition, Shape, Term, either, equals, is_known, select
 
 
 class Invalid(Exception):
@@ -38,6 +39,8 @@ class Call:
         self.attributes = attributes
         self.output_count = output_count
         self.constraints: list[Condition] = []  # those that wait for the solver
+        self.guess: Callable[[Term], int] | None = None  # the value that an unknown had before
+        self.static_dtype: DataType | None = None  # of the first static operand, in a model that exists
         self.native = False  # whether tensors have their own dtypes rather than the wide ones
 
     def __getattr__(self, name: str) -> Any:
@@ -59,19 +62,32 @@ class Call:
 
     def require(self, *conditions: Condition) -> None:
         for condition in conditions:
+            if condition is True:
+                continue
             if not is_known(condition):
                 self.constraints.append(condition)
             elif not condition:
                 raise Invalid
 
+    def settle(self, dim: Term) -> int:
+        """A dim that decides a rank has to be a number, so an unknown is tied to the one it stands for."""
+        if is_known(dim):
+            return dim
+        if self.guess is None:
+            raise Invalid
+        self.require(dim == self.guess(dim))
+        return self.guess(dim)
+
     def require_equal(self, a: Shape, b: Shape) -> None:
-        self.require(len(a) == len(b), *(x == y for x, y in zip(a, b)))
+        self.require(len(a) == len(b), *map(eq, a, b))
 
     def require_broadcasts_to(self, shape: Shape, target: Shape) -> None:
         self.require(len(shape) <= len(target))
         self.require(*(either(a == 1, a == b) for a, b in zip(reversed(shape), reversed(target))))
 
     def broadcast(self, *shapes: Shape) -> Shape:
+        if len(shapes) == 1:
+            return shapes[0]
         rank = max(map(len, shapes))
         result = [1] * rank
         for shape in shapes:

@@ -23,17 +23,21 @@ class Elementwise(Operator):
     """Operands broadcast against each other."""
 
     arities: Sequence[int] = (1,)
+    broadcasts = takes_empty = True
 
     def draw(self, d: Draw) -> None:
         shape = d.lead()
         count = d.choice(self.arities)
         for _ in range(count - 1):
-            d.operand(d.broadcastable(shape))
+            d.operand(d.broadcastable(shape) if self.broadcasts else shape)
         if count > 1:
             d.reorder(*d.random.sample(range(count), count))
 
     def shape(self, c: Call, *operands: Shape | None) -> Shape:
-        return c.broadcast(*(shape for shape in operands if shape is not None))
+        shapes = [shape for shape in operands if shape is not None]
+        for shape in () if self.broadcasts else shapes:
+            c.require_equal(shape, shapes[0])
+        return c.broadcast(*shapes)
 
     def spread(self, c: Call, operands: Sequence[Any], masks: Sequence[Any]) -> Tensor:
         return reduce(torch.logical_or, (mask for mask in masks if mask is not None))
@@ -56,6 +60,7 @@ class Formula(Elementwise):
     since: int = Operator.since
     weight: float = 0.5
     additive: bool = False
+    broadcasts: bool = True
     moves_bits: bool = False
     takes_infinity: bool = False
     precision: DataType | None = None

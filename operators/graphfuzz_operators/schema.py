@@ -1,7 +1,9 @@
 """What `onnx.defs` says about an operator at an opset, in the form that specs use."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from itertools import zip_longest
 from typing import Any
 
 import onnx
@@ -31,8 +33,30 @@ class Signature:
     required: frozenset[str]
     defaults: dict[str, Any]
 
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset({*self.attributes, *(parameter.name for parameter in self.inputs)})
+
     def input(self, position: int) -> Parameter:
         return self.inputs[min(position, len(self.inputs) - 1)]  # a variadic parameter is last
+
+    def accepts(
+        self, static: Sequence[str], dtypes: Sequence[DataType | None], settings: Collection[str]
+    ) -> bool:
+        """Whether tensor operands of these dtypes, with settings of these names, make a well-typed node."""
+        formals = [parameter for parameter in self.inputs if parameter.name not in static]
+        if formals and formals[-1].option == "Variadic":
+            formals += formals[-1:] * (len(dtypes) - len(formals))
+        bound: dict[str, DataType] = {}
+        for formal, dtype in zip_longest(formals, dtypes):
+            if formal is None or (dtype is None and formal.option != "Optional"):
+                return False
+            if dtype and (
+                dtype not in formal.dtypes or bound.setdefault(formal.type_variable, dtype) != dtype
+            ):
+                return False
+        names = {*self.attributes, *(parameter.name for parameter in self.inputs if parameter.name in static)}
+        return self.required <= set(settings) <= names
 
     def output(self, position: int) -> Parameter:
         return self.outputs[min(position, len(self.outputs) - 1)]

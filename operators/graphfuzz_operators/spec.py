@@ -39,6 +39,7 @@ class Operator:
     image: Interval | None = None  # what every result can be steered to; None promises nothing
     additive = False  # one operand alone can steer the result
     indices: tuple[int, ...] = ()  # operands that address elements of another
+    takes_empty = False  # it is generated with empty tensors too
     moves_bits = False  # results are operands' bits, not read as numbers
     takes_infinity = False  # an infinite operand has one right result, whatever the algorithm
     precision: DataType | None = None  # a kernel may work in this type even for a wider one
@@ -138,7 +139,7 @@ class Operator:
         operands = [operand and operand.shape for operand in c.operands]
         shapes = self.shape(c, *operands)
         if clear:
-            c.require(len(c.operand(self.lead).shape) >= self.ranks[0])
+            c.require(not operands or len(c.operand(self.lead).shape) >= self.ranks[0])
             self.keep_clear(c, *operands)
         if not isinstance(shapes, list):
             shapes = [shapes] * c.output_count

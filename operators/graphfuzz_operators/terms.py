@@ -12,14 +12,16 @@ Term: TypeAlias = Any  # an int, or a Z3 integer term
 Condition: TypeAlias = Any  # a bool, or a Z3 formula
 Shape: TypeAlias = tuple[Term, ...]
 
+_UNKNOWNS = frozenset({z3.ArithRef, z3.BoolRef, z3.IntNumRef})
+
 
 def is_known(term: Term) -> bool:
-    return not isinstance(term, z3.ExprRef)
+    return type(term) not in _UNKNOWNS
 
 
 def equals(term: Term, value: int) -> bool:
     """Whether `term` is this very number. An unknown never is."""
-    return is_known(term) and term == value
+    return type(term) not in _UNKNOWNS and term == value
 
 
 def floor_div(a: Term, b: Term) -> Term:
@@ -32,7 +34,7 @@ def ceil_div(a: Term, b: Term) -> Term:
 
 
 def select(condition: Condition, a: Term, b: Term) -> Term:
-    if is_known(condition):
+    if type(condition) not in _UNKNOWNS:
         return a if condition else b
     return z3.If(condition, a, b)
 

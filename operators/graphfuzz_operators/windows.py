@@ -51,6 +51,11 @@ def steps(c: Call, rank: int) -> tuple[Sequence[Term], Sequence[Term], Sequence[
     return strides, dilations, pads
 
 
+def keep_padding_clear(c: Call) -> None:
+    """ONNX forbids `pads` beside `auto_pad`, and gives two formulas for `ceil_mode` there that disagree."""
+    c.require(c.auto_pad in (None, "NOTSET") or not (c.pads or c.ceil_mode or c.output_shape))
+
+
 def windows(c: Call, sizes: Shape, kernel: Sequence[Term]) -> list[Window]:
     rank = len(sizes)
     c.require(rank > 0, len(kernel) == rank)

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnx_ir import DataType
+
 from graphfuzz_operators import Call, Operator, TensorType
 from graphfuzz_operators.domains import REALS, Interval
+from graphfuzz_operators.terms import Shape
 
 
 @dataclass(eq=False)
@@ -15,6 +18,18 @@ class Slot:
     uses: int = 0
     within: Interval | None = None  # where a consumer wants its values
     claimed: bool = False  # the input search needs it to keep some operand in its domain
+    constant: bool | None = None  # a pattern may decide this for a leaf
+    fixed: Any = None  # a pattern's own array, which the input search leaves alone
+    known: Any = None  # what a computed static operand will be
+    exposed: bool = False  # an output, even though it is used
+
+    @property
+    def dtype(self) -> DataType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
 
 
 @dataclass(eq=False)
@@ -24,6 +39,7 @@ class Placed:
     settings: dict[str, Any]  # the attributes and static operands that are written out
     operands: list[Slot | None]
     results: list[Slot] = field(default_factory=list)
+    computed: dict[str, Slot] = field(default_factory=dict)  # the static operands that are not constants
 
 
 def levers(slot: Slot, wanted: Interval, depth: int = 6) -> list[Slot] | None:
@@ -33,7 +49,7 @@ def levers(slot: Slot, wanted: Interval, depth: int = 6) -> list[Slot] | None:
     """
     node = slot.producer
     if node is None:
-        return None if slot.claimed else [slot]
+        return None if slot.claimed or slot.fixed is not None else [slot]
     image = node.op.steers(node.call) if slot is node.results[0] else None
     if image is None or not image.overlaps(wanted) or depth == 0:
         return None
@@ -52,3 +68,14 @@ def levers(slot: Slot, wanted: Interval, depth: int = 6) -> list[Slot] | None:
         if alone:
             return [slot, *alone]
     return None if None in found else [slot, *(lever for way in found for lever in way or ())]
+
+
+def claim(slot: Slot, wanted: Interval | None) -> bool:
+    if wanted is None:
+        return True
+    found = levers(slot, wanted)
+    for lever in found or ():
+        lever.claimed = True
+        # Most operators on the way keep a value's sign and size, so this is a good first guess.
+        lever.within = lever.within or wanted
+    return found is not None

@@ -20,6 +20,7 @@ from graphfuzz_operators.dtypes import NUMPY
 from graphfuzz_operators.schema import Parameter
 
 _CONSTANT_NODE_SHARE = 0.15
+_INDICES = {ir.DataType.INT32, ir.DataType.INT64}
 _EXPOSED_SHARE = 0.06  # of intermediates that are outputs as well
 
 
@@ -30,22 +31,35 @@ class Emitter:
         self.random: Random = draft.random
         self.opset = draft.opset
         self.leaves: dict[ir.Value, Cell] = {}
+        self._fixed: dict[ir.Value, Cell] = {}
         self._nodes: list[ir.Node] = []
         self._inputs: list[ir.Value] = []
         self._initializers: list[ir.Value] = []
         self._values: dict[Slot, ir.Value] = {}
 
-        leaves = [slot for slot in draft.slots if slot.producer is None]
-        constant = {slot: self.random.random() < (0.9 if slot.weight else 0.4) for slot in leaves}
-        constant[leaves[0]] &= not all(constant.values())
+        used = [slot for placed in draft.nodes for slot in placed.operands if slot]
+        leaves = [slot for slot in dict.fromkeys(used) if slot.producer is None]
+        constant = {slot: self._is_constant(slot) for slot in leaves}
+        if all(constant.values()):  # a graph has an input
+            constant[next((slot for slot in leaves if slot.fixed is None), leaves[0])] = False
         for slot in leaves:
-            array = draw_values(values, slot.type, slot.within, constant[slot])
+            array = (
+                draw_values(values, slot.type, slot.within, constant[slot])
+                if slot.fixed is None
+                else slot.fixed
+            )
             self._values[slot] = value = self._constant(array) if constant[slot] else self._input(slot.type)
-            self.leaves[value] = to_cell(array)
+            (self.leaves if slot.fixed is None else self._fixed)[value] = to_cell(array)
         for index, placed in enumerate(draft.nodes):
             self._nodes.append(self._node(placed, f"n{index}"))
         results = [slot for placed in draft.nodes for slot in placed.results]
-        outputs = [self._values[s] for s in results if not s.uses or self.random.random() < _EXPOSED_SHARE]
+        open_ = set(draft.slots)
+        exposed = [
+            s
+            for s in results
+            if s.exposed or not s.uses or (s in open_ and self.random.random() < _EXPOSED_SHARE)
+        ]
+        outputs = [self._values[slot] for slot in exposed]
         graph = ir.Graph(
             self._inputs,
             outputs,
@@ -58,8 +72,8 @@ class Emitter:
         self.model = ir.Model(graph, ir_version=ir_version, producer_name="graphfuzz")
 
     def start_run(self) -> Run:
-        plan = Plan(self.model)
-        return Run(plan, plan.constants | self.leaves)
+        plan = Plan(self.model.graph)
+        return Run(plan, plan.constants | self._fixed | self.leaves)
 
     def commit(self, run: Run) -> dict[str, Any]:
         """Returns the inputs."""
@@ -71,6 +85,11 @@ class Emitter:
                 else:
                     value.const_value = tensor
         return {value.name or "": run.cells[value].to_numpy() for value in self._inputs}
+
+    def _is_constant(self, slot: Slot) -> bool:
+        return (
+            self.random.random() < (0.9 if slot.weight else 0.4) if slot.constant is None else slot.constant
+        )
 
     def _input(self, type_: TensorType) -> ir.Value:
         self._inputs.append(typed_value(f"x{len(self._inputs)}", type_))
@@ -90,16 +109,20 @@ class Emitter:
         op, signature = placed.op, placed.op.signature(self.opset)
         assert signature is not None
         operands = look_up(self._values, placed.operands)
-        # ONNX's shape inference cannot read int32 axes beside Pad's int64 pads.
-        narrow_indices = self.random.random() < 0.3 and all(
-            ir.DataType.INT32 in p.dtypes for p in signature.inputs if p.name in op.static
+        static = [(place, p) for place, p in enumerate(signature.inputs) if p.name in op.static]
+        # Only where all can be int32: ONNX's shape inference cannot read such axes beside Pad's int64 pads.
+        narrow = (
+            all(p.dtypes == _INDICES for _, p in static)
+            and not placed.computed
+            and self.random.random() < 0.3
         )
-        for position, parameter in enumerate(signature.inputs if op.static else ()):
-            if parameter.name in op.static:
-                setting = placed.settings.get(parameter.name)
-                array = _static_array(setting, parameter, narrow_indices)
-                operands += [None] * (position - len(operands))
-                operands.insert(position, None if setting is None else self._constant(array))
+        for place, parameter in static:
+            setting, source = placed.settings.get(parameter.name), placed.computed.get(parameter.name)
+            operands += [None] * (place - len(operands))
+            if source or setting is None:
+                operands.insert(place, self._values[source] if source else None)
+            else:
+                operands.insert(place, self._constant(_static_array(setting, parameter, narrow)))
         while operands[-1] is None:
             operands.pop()
         attributes = [
@@ -114,8 +137,6 @@ class Emitter:
 
 
 def _static_array(setting: Any, parameter: Parameter, narrow_indices: bool) -> Any:
-    if setting is None:
-        return None
     if narrow_indices:
         return np.array(setting, np.int64).clip(-(2**31), 2**31 - 1).astype(np.int32)
     choices = (ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.BOOL)

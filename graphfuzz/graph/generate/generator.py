@@ -3,15 +3,20 @@
 from random import Random
 
 import numpy as np
+import onnx
 
 from graphfuzz.errors import InputError
 from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.generate.control_flow import with_control_flow
 from graphfuzz.graph.generate.emit import Emitter
 from graphfuzz.graph.generate.grow import Grower, Stuck
-from graphfuzz.graph.generate.options import Options
+from graphfuzz.graph.generate.options import CONTROL_FLOW, Options
+from graphfuzz.graph.generate.symbolic import with_symbolic_dims
 from graphfuzz.graph.reference.search import search
 
 _ATTEMPTS = 50
+_SYMBOLIC_SHARE = 0.04
+_CONTROL_FLOW_SHARE = 0.05
 
 
 def generate(seed: str, options: Options) -> GraphCase:
@@ -22,10 +27,33 @@ def generate(seed: str, options: Options) -> GraphCase:
     values = np.random.default_rng(random.getrandbits(64))
     for _ in range(_ATTEMPTS):
         try:
-            emitter = Emitter(Grower(random, options).grow(), values)
+            draft = Grower(random, options).grow()
         except Stuck:
             continue
+        emitter = Emitter(draft, values)
         run = emitter.start_run()
-        if search(run, emitter.leaves, values):
-            return GraphCase(emitter.model, emitter.commit(run), run=run)
+        if not search(run, emitter.leaves, values):
+            continue
+        case = GraphCase(emitter.model, emitter.commit(run), run=run)
+        if not draft.has_near_miss or _passes_checker(case):
+            return (None if options.static else _make_dynamic(case, draft, values)) or case
     raise InputError(f"found no valid graph of {options.nodes} nodes with the chosen operators and dtypes")
+
+
+def _make_dynamic(case: GraphCase, draft: Grower, values: np.random.Generator) -> GraphCase | None:
+    random = draft.random
+    if random.random() < _SYMBOLIC_SHARE:
+        return with_symbolic_dims(case, random, values, draft.solver_context)
+    name = random.choice(CONTROL_FLOW)
+    if random.random() < _CONTROL_FLOW_SHARE and name in draft.options.menu.operators and draft.keeps(name):
+        return with_control_flow(case, name, random)
+    return None
+
+
+def _passes_checker(case: GraphCase) -> bool:
+    """A near miss can combine attributes that no spec would draw together."""
+    try:
+        onnx.checker.check_model(case.onnx_bytes, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True

@@ -1,6 +1,7 @@
 """Growing a connected graph, one node at a time."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from math import prod
 from random import Random
@@ -8,19 +9,32 @@ from random import Random
 import z3
 from onnx_ir import DataType
 
-from graphfuzz.graph.generate.draft import Placed, Slot, levers
-from graphfuzz.graph.generate.options import DTYPE_WEIGHTS, Options, feature
+from graphfuzz.graph.generate.draft import Placed, Slot, claim
+from graphfuzz.graph.generate.options import DTYPE_WEIGHTS, Options, feature, lead_dtypes
+from graphfuzz.graph.generate.patterns import PATTERNS
+from graphfuzz.graph.generate.planter import Planter
+from graphfuzz.graph.generate.recipe import Recipe
 from graphfuzz.graph.generate.sketch import MAX_DIM, Sketch, SolvedSketch, some_dim
-from graphfuzz_operators import Call, Invalid, Operator, TensorType
-from graphfuzz_operators.domains import REALS, Interval
+from graphfuzz_operators import OPERATORS, Call, Invalid, Operator, TensorType
+from graphfuzz_operators.domains import REALS
+from graphfuzz_operators.dtypes import ALL, FLOAT
 from graphfuzz_operators.spec import MAX_RANK
 from graphfuzz_operators.terms import Shape
 
 MAX_ELEMENTS = 2048
 _BACKWARD_SHARE = 0.25
-_DRAWS = 4
+_CORPUS_SHARE = 0.15
+_PATTERN_SHARE = 0.55  # of attempts at a start; some patterns do not fit the opset or the size
+_LATER_PATTERN_SHARE = 0.04
+_EXACT_SHARE = 0.45
+_EMPTY_SHARE = 0.03
+_PATTERN_WEIGHTS = [pattern.weight for pattern in PATTERNS]
+_RANK_WEIGHTS = (1, 2, 5, 4, 6, 1.5)
+_RARE = 3  # uses of a feature
+_RECENT = 40  # slots
+_DRAWS, _BACKWARD_DRAWS = 4, 2
 # Z3 costs as much as compiling several graphs, so most nodes that the draws miss are given up.
-_SOLVER_SHARE = 0.04
+_SOLVER_SHARE = 0.01
 _ATTEMPTS_PER_NODE = 60
 
 
@@ -36,19 +50,91 @@ class Grower:
         self.nodes: list[Placed] = []  # producers first
         self.slots: list[Slot] = []
         self._by_type: dict[TensorType, list[Slot]] = defaultdict(list)
+        self.has_near_miss = False
+        self._allows_empty = self._chance(_EMPTY_SHARE)
+
+    @property
+    def room(self) -> int:
+        return self.options.nodes - len(self.nodes)
 
     def grow(self) -> "Grower":
         for _ in range(_ATTEMPTS_PER_NODE * self.options.nodes):
             try:
-                if self.nodes and self.random.random() < _BACKWARD_SHARE:
-                    self._add_producer()
-                else:
-                    self._add_consumer()
+                self._start() if not self.nodes else self._extend()
             except Invalid:
                 continue
-            if len(self.nodes) == self.options.nodes:
+            if not self.room:
                 return self
         raise Stuck
+
+    def _start(self) -> None:
+        """With a case from the corpus, a pattern, or an operator drawn evenly, so that rare ones appear."""
+        options = self.options
+        self.opset = self.random.choice(options.menu.opsets(options.max_opset))
+        if options.corpus and self._chance(_CORPUS_SHARE):
+            recipe = Recipe(self.random.choice(options.corpus))
+            self.opset = min(options.menu.opsets(options.max_opset), key=lambda n: abs(n - recipe.opset))
+            self.plant(recipe.build, FLOAT, None, exact=False)
+        elif (
+            options.patterns and options.nodes > 1 and not self._allows_empty and self._chance(_PATTERN_SHARE)
+        ):
+            self._plant_pattern(None)
+        else:
+            op, self.opset, dtype = min(
+                (self._some_start() for _ in range(4 if options.usage else 1)), key=self._usage
+            )
+            self._add_consumer(self._first_leaf(dtype, op.ranks), op)
+
+    def _extend(self) -> None:
+        luck = self.random.random()
+        if luck < _BACKWARD_SHARE:
+            self._add_producer()
+        elif luck < _BACKWARD_SHARE + _LATER_PATTERN_SHARE and self.options.patterns and self.room > 2:
+            self._plant_pattern(self._some_lead())
+        else:
+            lead = self._some_lead()
+            self._add_consumer(lead, self._some_operator(lead.dtype, len(lead.shape)))
+
+    def _plant_pattern(self, lead: Slot | None) -> None:
+        (pattern,) = self.random.choices(PATTERNS, _PATTERN_WEIGHTS)
+        usual = pattern.dtype in self.options.menu.dtypes and self._chance(0.8)
+        dtype = lead.dtype if lead else pattern.dtype if pattern.dtype and usual else self.some_dtype(ALL)
+        self.plant(pattern.build, dtype, lead, exact=self._chance(_EXACT_SHARE))
+
+    def plant(
+        self, build: Callable[[Planter], object], dtype: DataType, lead: Slot | None, exact: bool
+    ) -> None:
+        """A near miss repeats the exact build's draws, now that the number of nodes is known."""
+        state = None if exact else self.random.getstate()
+        build(planter := Planter(self, dtype, lead))
+        if state:
+            target = self.random.randrange(len(planter.nodes))
+            self.random.setstate(state)
+            try:
+                build(planter := Planter(self, dtype, lead, target))
+            except IndexError:  # the change has cost a value an axis that the pattern asks about
+                raise Invalid from None
+        self.nodes += planter.nodes
+        self.has_near_miss |= not exact
+        used = [slot for node in planter.nodes for slot in (*node.operands, *node.computed.values()) if slot]
+        for slot in used:
+            slot.uses += 1
+        # Only its ends are open to other nodes: a reader of a value inside it would stop the rewrite.
+        ends = [slot for slot in used if slot.producer is None and not slot.constant and slot is not lead]
+        ends += [slot for node in planter.nodes for slot in node.results if not slot.uses]
+        for slot in dict.fromkeys(ends):
+            self._add_slot(slot)
+
+    def keeps(self, unit: str) -> bool:
+        """Whether to keep a drawn feature, which the backend may have declined."""
+        share = self.options.steering.get(unit)
+        return share is None or self._chance(share)
+
+    def some_sketch(self, lead: TensorType, name: str | None = None) -> Sketch:
+        op = OPERATORS[name] if name else self._some_operator(lead.dtype, len(lead.shape))
+        if len(lead.shape) not in op.ranks or lead.dtype not in lead_dtypes(op, self.opset):
+            raise Invalid
+        return self._sketch(op, lead.dtype, lead.shape, None)[0]
 
     def some_shape(self, dtype: DataType | None = None) -> Shape:
         slots = [slot for slot in self.slots[-12:] if dtype in (None, slot.type.dtype)]
@@ -60,22 +146,24 @@ class Grower:
             raise Invalid
         return self.random.choices(dtypes, [DTYPE_WEIGHTS[dtype] for dtype in dtypes])[0]
 
-    def _add_consumer(self) -> None:
-        lead = self._some_lead() if self.nodes else self._first_leaf()
-        dtype, shape = lead.type
-        sketch, call, results = self._sketch(self._some_operator(dtype, len(shape)), dtype, shape, None)
+    def _add_consumer(self, lead: Slot, op: Operator) -> None:
+        sketch, call, results = self._sketch(op, lead.dtype, lead.shape, None)
         self.nodes.append(self._place(sketch, call, results, lead))
 
     def _add_producer(self) -> None:
         """In place of a leaf. It reads only leaves, so it can go first."""
         leaves = [
-            slot for slot in self.slots if slot.producer is None and not (slot.weight and self._chance(0.8))
+            slot
+            for slot in self.slots[-_RECENT:]
+            if slot.producer is None and not (slot.weight and self._chance(0.8))
         ]
         if not leaves:
             raise Invalid
         target = self.random.choice(leaves)
         dtype = target.type.dtype if self._chance(0.85) else self.some_dtype(self.options.menu.dtypes)
         op = self._some_operator(dtype, None)
+        if target.claimed and op.image is None:
+            raise Invalid
         sketch, call, results = self._sketch(op, dtype, None, target.type)
         if target.claimed:  # the search must still be able to steer it
             image = op.steers(call)
@@ -87,34 +175,53 @@ class Grower:
             operand.within = operand.within or target.within
         self.nodes.insert(0, node)
 
-    def _first_leaf(self) -> Slot:
-        dtype = self.some_dtype(self.options.menu.dtypes)
-        rank = self.random.choices(range(MAX_RANK + 1), (1, 2, 5, 4, 6, 1.5))[0]
-        shape = tuple(some_dim(self) for _ in range(rank))
+    def _some_start(self) -> tuple[Operator, int, DataType]:
+        op, opsets = self.random.choice(self.options.menu.starts(self.options.max_opset))
+        opset = self.random.choice(opsets)
+        dtype = self.some_dtype(lead_dtypes(op, opset))
+        if not self.keeps(feature(op, opset, dtype)):
+            raise Invalid
+        return op, opset, dtype
+
+    def _usage(self, choice: tuple[Operator, int, DataType]) -> int:
+        return self.options.usage.get(feature(*choice), 0)
+
+    def _first_leaf(self, dtype: DataType, ranks: range) -> Slot:
+        (rank,) = self.random.choices(ranks, [_RANK_WEIGHTS[rank] for rank in ranks])
+        shape = [some_dim(self) for _ in range(rank)]
         if rank >= 2 and self._chance(0.2):
-            shape = (*shape[:-1], shape[-2])
-        _require_size(TensorType(dtype, shape))
-        return Slot(TensorType(dtype, shape))
+            shape[-1] = shape[-2]
+        if rank and self._allows_empty and self._chance(0.7):
+            shape[self.random.randrange(rank)] = 0
+        return Slot(TensorType(dtype, tuple(shape)))
 
     def _some_lead(self) -> Slot:
         """Mostly a loose end, so that graphs are deep rather than wide."""
-        if self._chance(0.7):
-            return self.random.choice([slot for slot in self.slots if not slot.uses])
-        return self.random.choice(self.random.choice(self.nodes).results if self._chance(0.7) else self.slots)
+        loose = [slot for slot in self.slots[-_RECENT:] if not slot.uses] if self._chance(0.7) else []
+        computed = (
+            [slot for slot in self.slots[-_RECENT:] if slot.producer]
+            if not loose and self._chance(0.7)
+            else []
+        )
+        return self.random.choice(loose or computed or self.slots)
 
     def _some_operator(self, dtype: DataType, rank: int | None) -> Operator:
         operators, weights = self.options.menu.choices(self.opset, dtype, rank)
         if not operators:
             raise Invalid
-        (op,) = self.random.choices(operators, cum_weights=weights)
-        if not self._chance(self.options.steering.get(feature(op, self.opset, dtype), 1)):
+        drawn = self.random.choices(operators, cum_weights=weights, k=3 if self.options.usage else 1)
+        kept = [op for op in drawn if self.keeps(feature(op, self.opset, dtype))]
+        if not kept:
             raise Invalid
-        return op
+        # What has hardly run yet comes first; after that the usual weights hold.
+        return min(kept, key=lambda op: min(self._usage((op, self.opset, dtype)), _RARE))
 
     def _sketch(
         self, op: Operator, dtype: DataType, lead: Shape | None, result: TensorType | None
     ) -> tuple[Sketch, Call, list[TensorType]]:
-        for _ in range(0 if self.options.always_solve else _DRAWS):
+        if not op.takes_empty and 0 in (result.shape if result else lead or ()):
+            raise Invalid
+        for _ in range(0 if self.options.always_solve else _DRAWS if result is None else _BACKWARD_DRAWS):
             sketch = Sketch(self, op, dtype, lead, result)
             try:
                 return self._admit(sketch, *sketch.finish())
@@ -123,17 +230,23 @@ class Grower:
         if not self.options.always_solve and not self._chance(_SOLVER_SHARE):
             raise Invalid
         solved = SolvedSketch(self, op, dtype, lead, result)
-        return self._admit(solved, *solved.solve(self._solver_context))
+        return self._admit(solved, *solved.solve(self.solver_context))
 
     def _admit(
         self, sketch: Sketch, call: Call, results: list[TensorType]
     ) -> tuple[Sketch, Call, list[TensorType]]:
-        for type_ in filter(None, (*call.operands, *results)):
-            _require_size(type_)
+        least = 0 if self._allows_empty and sketch.op.takes_empty else 1
+        for _, shape in filter(None, (*call.operands, *results)):
+            if (
+                len(shape) > MAX_RANK + 1
+                or not least <= prod(shape) <= MAX_ELEMENTS
+                or max(shape, default=0) > MAX_DIM
+            ):
+                raise Invalid
         return sketch, call, results
 
     @cached_property
-    def _solver_context(self) -> z3.Context:
+    def solver_context(self) -> z3.Context:
         return z3.Context()
 
     def _place(
@@ -152,11 +265,11 @@ class Grower:
             if type_ is None:
                 continue
             slot = lead if role == "lead" and lead else self._reuse(type_, role, lead, target)
-            if slot is None or not _claim(slot, wanted):
+            if slot is None or not claim(slot, wanted):
                 if role == "lead" and lead:
                     raise Invalid
                 slot = Slot(type_, weight=role == "weight")
-                _claim(slot, wanted)
+                claim(slot, wanted)
             if slot.producer is None and not slot.uses:
                 self._add_slot(slot)
             slot.uses += 1
@@ -185,20 +298,3 @@ class Grower:
 
     def _chance(self, probability: float) -> bool:
         return self.random.random() < probability
-
-
-def _claim(slot: Slot, wanted: Interval | None) -> bool:
-    if wanted is None:
-        return True
-    found = levers(slot, wanted)
-    for lever in found or ():
-        lever.claimed = True
-        # Most operators on the way keep a value's sign and size, so this is a good first guess.
-        lever.within = lever.within or wanted
-    return found is not None
-
-
-def _require_size(type_: TensorType) -> None:
-    shape = type_.shape
-    if len(shape) > MAX_RANK + 1 or not 0 < prod(shape) <= MAX_ELEMENTS or max(shape, default=0) > MAX_DIM:
-        raise Invalid

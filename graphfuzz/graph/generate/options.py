@@ -15,7 +15,7 @@ from graphfuzz_operators.schema import NEWEST_OPSET
 
 OLDEST_OPSET = 13
 DEFAULT_MAX_OPSET = 26  # with no backend to ask
-DEFAULT_DTYPES = ALL - {DataType.BFLOAT16}
+CONTROL_FLOW = ("If", "Loop")  # they have no spec: their meaning is their body's
 DTYPE_WEIGHTS = dict.fromkeys(sorted(ALL), 0.4) | {
     DataType.FLOAT: 7.0,
     DataType.DOUBLE: 2.5,
@@ -31,20 +31,23 @@ DTYPE_WEIGHTS = dict.fromkeys(sorted(ALL), 0.4) | {
 class Menu:
     """The operators and dtypes that may appear."""
 
-    operators: frozenset[str] = field(default_factory=lambda: frozenset(OPERATORS))
-    dtypes: frozenset[DataType] = DEFAULT_DTYPES
+    operators: frozenset[str] = field(default_factory=lambda: frozenset({*OPERATORS, *CONTROL_FLOW}))
+    dtypes: frozenset[DataType] = ALL
 
     @classmethod
     def parse(cls, operators: Sequence[str], excluded: Sequence[str], dtypes: Sequence[str]) -> "Menu":
-        names = sorted(OPERATORS)
+        names = sorted({*OPERATORS, *CONTROL_FLOW})
         wanted = {choose("operator", name, names) for name in operators} or set(names)
         wanted -= {choose("operator", name, names) for name in excluded}
-        by_name = {NAMES[dtype]: dtype for dtype in sorted(DEFAULT_DTYPES)}
+        by_name = {NAMES[dtype]: dtype for dtype in sorted(ALL)}
         types = frozenset(by_name[choose("dtype", name, list(by_name))] for name in dtypes)
-        menu = cls(frozenset(wanted), types or DEFAULT_DTYPES)
+        menu = cls(frozenset(wanted), types or ALL)
         if not menu.opsets(NEWEST_OPSET):
             raise InputError("none of the chosen operators takes any of the chosen dtypes")
         return menu
+
+    def specs(self) -> list[Operator]:
+        return [OPERATORS[name] for name in sorted(self.operators) if name in OPERATORS]
 
     @cache  # noqa: B019  (a process has one or two menus)
     def opsets(self, newest: int) -> list[int]:
@@ -55,12 +58,23 @@ class Menu:
         ]
 
     @cache  # noqa: B019
+    def starts(self, newest: int) -> list[tuple[Operator, list[int]]]:
+        """Each operator that can begin a graph, with the opsets at which it can."""
+        operators = [op for op in self.specs() if op.weight]
+        pairs = [
+            (op, [n for n in self.opsets(newest) if lead_dtypes(op, n) & self.dtypes]) for op in operators
+        ]
+        return [(op, opsets) for op, opsets in pairs if opsets]
+
+    @cache  # noqa: B019
     def choices(self, opset: int, dtype: DataType, rank: int | None) -> tuple[list[Operator], list[float]]:
         """The operators that take such a lead operand, with their cumulative weights."""
         operators = [
             op
-            for op in map(OPERATORS.__getitem__, sorted(self.operators))
-            if dtype in lead_dtypes(op, opset) & self.dtypes and (rank is None or rank in op.ranks)
+            for op in self.specs()
+            if op.weight
+            and dtype in lead_dtypes(op, opset) & self.dtypes
+            and (rank is None or rank in op.ranks)
         ]
         return operators, list(accumulate(op.weight for op in operators))
 
@@ -86,3 +100,7 @@ class Options:
     always_solve: bool = False  # skip the fast path, and send every node through Z3
     max_opset: int = DEFAULT_MAX_OPSET
     steering: Mapping[str, float] = field(default_factory=dict)  # the chance that a drawn feature is kept
+    usage: Mapping[str, int] = field(default_factory=dict)  # of each feature so far; rare ones are favoured
+    corpus: Sequence[str] = ()  # recipes of cases to vary
+    patterns: bool = True
+    static: bool = False  # no control flow and no symbolic dims, which torch programs cannot hold

@@ -33,7 +33,7 @@ class Surroundings(Protocol):
 def some_dim(graph: Surroundings) -> int:
     luck = graph.random.random()
     if luck < 0.25 and (shape := graph.some_shape()):
-        return graph.random.choice(shape)
+        return graph.random.choice(shape) or 1
     return graph.random.choice(_VECTOR_WIDTHS if luck > 0.93 else _DIMS)
 
 
@@ -119,7 +119,7 @@ class Sketch(Draw):
                 self.settings[name] = float(np.float32(value)) if isinstance(value, float) else value
 
     def has(self, name: str) -> bool:
-        return name in self.signature.attributes or any(p.name == name for p in self.signature.inputs)
+        return name in self.signature.names
 
     def outputs(self, count: int) -> None:
         self.output_count = count

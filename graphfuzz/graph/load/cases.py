@@ -85,7 +85,7 @@ def make_case(
     model = ir.from_proto(proto)
     if model.functions:
         model = InlinePass()(model).model
-    plan = Plan(model)
+    plan = Plan(model.graph)
     run = Run(plan, plan.leaves(inputs), loading.fallbacks, loading.max_elements)
     if random is None:
         run.complete()
@@ -96,6 +96,10 @@ def make_case(
     return GraphCase(
         model, inputs, run=run, stored_outputs=stored_outputs, onnx_bytes=proto.SerializeToString()
     )
+
+
+def in_turn(first: GraphCase, second: GraphCase | None = None) -> GraphCase:
+    return GraphCase(first.model, first.inputs, run=first.run, onnx_bytes=first.onnx_bytes, second=second)
 
 
 def _with_overrides(proto: onnx.ModelProto, inputs: dict[str, Any]) -> tuple[onnx.ModelProto, dict[str, Any]]:

@@ -90,14 +90,13 @@ class Borrowed:
 
     def _model(self, inputs: dict[str, Any]) -> onnx.ModelProto:
         node = self.step.node
-        assert node.graph is not None
         graph = onnx.helper.make_graph(
             [ir.serde.serialize_node(node)],
             "node",
             [_describe(name, array) for name, array in inputs.items()],
             [onnx.ValueInfoProto(name=value.name) for value in node.outputs if value.name],
         )
-        opsets = [onnx.helper.make_opsetid(*entry) for entry in node.graph.opset_imports.items()]
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in self.step.opsets.items()]
         ir_version = onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True)
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
 

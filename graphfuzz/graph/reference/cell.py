@@ -35,6 +35,9 @@ class Cell(NamedTuple):
             return self.data.numpy().astype(NUMPY[self.dtype])
 
 
+UNKNOWN = Cell(None, None, shape_known=False)
+
+
 def to_cell(array: Any) -> Cell:
     if isinstance(array, np.generic):
         array = np.asarray(array)

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from graphfuzz.graph.reference.borrowed import NoMeaning
-from graphfuzz.graph.reference.cell import Cell, any_or_none, union
+from graphfuzz.graph.reference.cell import UNKNOWN, Cell, any_or_none, union
+from graphfuzz.graph.reference.control_flow import Handover, Undecided, unfold, unfolds
 from graphfuzz.graph.reference.evaluate import move_inside, outside, per_output, widen
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.reference.run import Run
@@ -53,6 +54,30 @@ class Envelope:
         return None if reruns is None else WIDENING * _radius(self.run.cells[value].data, reruns)
 
     def _advance(self, step: Step) -> None:
+        for value in step.node.outputs:  # from an earlier trip of a Loop
+            self._reruns.pop(value, None)
+        if step.op is None and unfolds(step):
+            self._unfold(step)
+        else:
+            self._advance_operator(step)
+
+    def _unfold(self, step: Step) -> None:
+        cells = self.run.cells
+        try:
+            for item in unfold(step, cells):
+                if not isinstance(item, Handover):
+                    self._advance(item)
+                    continue
+                handed = [(cells[value], self._reruns.get(value)) for value in item.sources]
+                for value, (cell, reruns) in zip(item.targets, handed):
+                    cells[value] = cell
+                    self._reruns.pop(value, None)
+                    self._reruns.update({} if reruns is None else {value: reruns})
+        except Undecided:
+            cells.update(dict.fromkeys(step.node.outputs, UNKNOWN))
+            self.run.traps.add(step)
+
+    def _advance_operator(self, step: Step) -> None:
         cells = self.run.cells
         before = {value: cells[value] for value in step.reads}
         shared = {v: self._reruns[v] for v in step.reads if v in self._shared and v in self._reruns}
@@ -61,7 +86,8 @@ class Envelope:
         moved = any(value in self._reruns for value in step.reads)
         if step.op and call and moved:
             self._distrust_near_boundary(step, step.op, call)
-        if any(cells[value] is not self._reference.cells[value] for value in step.reads):
+        known = self._reference.cells  # which holds nothing from inside a subgraph
+        if step.node.outputs[0] not in known or any(cells[value] is not known[value] for value in step.reads):
             self.run.execute(step)
         results = [cells[value] for value in step.node.outputs]
         if any(cell.dtype is not None and cell.data.numel() for cell in results):
@@ -89,7 +115,8 @@ class Envelope:
     def _rerun_spec(self, step: Step, op: Operator, call: Call, moved: bool) -> None:
         outputs = step.node.outputs
         centres = [self.run.cells[value].data for value in outputs]
-        if not moved and not (op.rounds and self.run.cells[outputs[0]].dtype in FLOATS):
+        inexact = any(centre.is_floating_point() for centre in centres)
+        if not moved and not (op.rounds and inexact):
             return
         central = self._operands(step, op, call, None)
         reruns = [self._operands(step, op, call, k) for k in range(self._count)] if moved else [central]
@@ -104,7 +131,6 @@ class Envelope:
                 for i, centre in enumerate(per_output(at_centre, len(outputs)))
             ]
 
-        inexact = centres[0].is_floating_point()
         errors = per_output(op.error(call, centres[0], *widen(central)) if inexact else None, len(outputs))
         for i, (value, jump, pole) in enumerate(zip(outputs, near_zero(op.gap), near_zero(op.slack))):
             self._distrust(value, union(jump, pole))
@@ -132,7 +158,7 @@ class Envelope:
                     reruns = [other.data for other in others or [centre]]
                     self._record(value, reruns, borrowed.error(centre), ir.DataType.FLOAT)
         except NoMeaning:
-            cells.update(dict.fromkeys(step.node.outputs, Cell(None, None, shape_known=False)))
+            cells.update(dict.fromkeys(step.node.outputs, UNKNOWN))
 
     def _pushed(self, value: ir.Value, rerun: int) -> Cell:
         cell = self.run.cells[value]

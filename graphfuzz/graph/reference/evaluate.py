@@ -50,7 +50,7 @@ def evaluate(
     stray = None if slack is None else any_or_none(~(slack > margin))
     if stray is not None:
         violation = violation or _unless_excused(Violation.DOMAIN, stray, inherited[0])
-    overflow = any_or_none(exceeds(op.peak(call, *widen(data)), types[0].dtype))
+    overflow = any_or_none(exceeds(op.peak(call, *widen(data)), working_dtype(op, types[0].dtype)))
     unspecified = per_output(op.unspecified(call, *data), len(types))
 
     present = [cell for cell in operands if cell]
@@ -69,7 +69,7 @@ def evaluate(
         results.append(Cell(dtype, result, mask, exact or dtype not in FLOATS, infinite))
     may_trap = (tainted or violation is not None) and op.may_trap(call)
     if may_trap and op.indices:
-        may_trap = any(masks[index] is not None for index in op.indices)
+        may_trap = stray is not None or any(masks[index] is not None for index in op.indices)
     return Evaluated(results, violation, may_trap)
 
 
@@ -90,6 +90,11 @@ def move_inside(interval: Interval, x: Tensor, stray: Tensor) -> Tensor:
     """So that computing cannot trap. What comes of the replaced elements is not judged."""
     middle = 0 if interval.low <= 0 <= interval.high and interval.high != inf else max(interval.low, 0) + 1
     return x.masked_fill(stray, middle)
+
+
+def working_dtype(op: Operator, result: DataType) -> DataType:
+    """The narrowest in which a kernel may hold its intermediate values."""
+    return op.precision if op.precision and result == DataType.DOUBLE else result
 
 
 def exceeds(peak: Tensor | None, dtype: DataType) -> Tensor | None:

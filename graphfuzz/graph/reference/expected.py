@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphfuzz.graph.reference.cell import Cell
 from graphfuzz.graph.reference.envelope import Envelope
+from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.reference.run import Run
 from graphfuzz.oracle.judge import Allowed, wrong_elements
 from graphfuzz_operators.dtypes import EPSILON, FLOATS
@@ -32,11 +33,10 @@ class ExpectedOutputs:
         yield self.widest
 
     def excuse_for_failing(self) -> str | None:
-        steps = self.run.plan.steps
-        if not self.run.traps and not any(_can_trap(step, self.run) for step in steps):
+        if not self.run.traps and not any(_can_trap(step, self.run) for step in self.run.plan.steps):
             return None
-        trap = next((step for step in steps if step in self._thorough.run.traps), None)
-        return None if trap is None else f"the {trap} may stop on operands for which it is undefined"
+        trap = min(map(str, self._thorough.run.traps), default=None)
+        return trap and f"the {trap} may stop on operands for which it is undefined"
 
     @cached_property
     def widest(self) -> list[Allowed]:
@@ -61,9 +61,25 @@ class ExpectedOutputs:
         return [_allow(value, envelope.run.cells[value], envelope.allowed_error(value)) for value in outputs]
 
 
-def _can_trap(step: Any, run: Run) -> bool:
+class InTurn:
+    """The outputs of one compiled program on a first set of inputs, and then on a second."""
+
+    SUFFIX = " (second inputs)"
+
+    def __init__(self, first: ExpectedOutputs, second: ExpectedOutputs) -> None:
+        self.first, self.second = first, second
+
+    def envelopes(self) -> Iterator[Sequence[Allowed]]:
+        for first, second in zip(self.first.envelopes(), self.second.envelopes()):
+            yield [*first, *(replace(allowed, name=allowed.name + self.SUFFIX) for allowed in second)]
+
+    def excuse_for_failing(self) -> str | None:
+        return self.first.excuse_for_failing() or self.second.excuse_for_failing()
+
+
+def _can_trap(step: Step, run: Run) -> bool:
     call = step.bind(run.cells)[0]
-    return call is not None and step.op.may_trap(call)
+    return step.op is None or call is None or step.op.may_trap(call)
 
 
 def _few_ulps(cell: Cell) -> Tensor | None:

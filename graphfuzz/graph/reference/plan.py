@@ -15,9 +15,11 @@ _CONSTANT_DTYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8"
 class Step:
     """One node. `op` is None if no spec can take it, whatever its operands turn out to be."""
 
-    def __init__(self, node: ir.Node, opset: int) -> None:
+    def __init__(self, node: ir.Node, opsets: Mapping[str, int]) -> None:
         self.node = node
-        self.opset = opset
+        self.opsets = opsets
+        self.opset = opset = opsets.get("", 1)
+        self._bodies: dict[str, Plan] = {}
         self.op: Operator | None = OPERATORS.get(node.op_type) if node.domain == "" else None
         self.operands: list[ir.Value | None] = list(node.inputs)
         self.static: dict[str, ir.Value] = {}
@@ -37,25 +39,36 @@ class Step:
 
     def bind(self, cells: Mapping[ir.Value, Cell]) -> tuple[Call | None, list[TensorType]]:
         """The call for these operands and its results' types, or None if the spec does not cover it."""
-        if self.op is None or any(cells[value].dtype is None for value in self.reads):
+        if self.op is None or None in [cells[value].dtype for value in self.reads]:
             return None, []
         types = [None if value is None else cells[value].type for value in self.operands]
-        static = {name: cells[value].data.tolist() for name, value in self.static.items()}
+        static = (
+            {name: cells[value].data.tolist() for name, value in self.static.items()} if self.static else {}
+        )
         if (types, static) != self._bound[0]:
             call = Call(self.opset, types, self.attributes | static, len(self.node.outputs))
-            covered = call.operand(self.op.lead).dtype in self.op.dtypes and self.op.covers(call)
+            call.static_dtype = next((cells[value].dtype for value in self.static.values()), None)
+            covered = (not types or call.operand(self.op.lead).dtype in self.op.dtypes) and self.op.covers(
+                call
+            )
             self._bound = ((types, static), call, self.op.infer(call)) if covered else (None, None, [])
         return self._bound[1:]
+
+    def body(self, attribute: str) -> "Plan":
+        if attribute not in self._bodies:
+            self._bodies[attribute] = Plan(self.node.attributes[attribute].value, self.opsets)
+        return self._bodies[attribute]
 
     def __str__(self) -> str:
         return f"{self.node.op_type} node {self.node.name or self.node.outputs[0].name!r}"
 
 
 class Plan:
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
-        self.graph = graph = model.graph
-        self.opset = graph.opset_imports.get("", 1)
+    def __init__(self, graph: ir.Graph, opsets: Mapping[str, int] | None = None) -> None:
+        """A subgraph takes its `opsets` from the graph around it."""
+        self.graph = graph
+        opsets = opsets or graph.opset_imports
+        self.opset = opsets.get("", 1)
         self.constants: dict[ir.Value, Cell] = {}
         self.steps: list[Step] = []
         for value in graph.initializers.values():
@@ -65,7 +78,7 @@ class Plan:
             if (array := constant_of(node)) is not None:
                 self.constants[node.outputs[0]] = to_cell(array)
             else:
-                self.steps.append(Step(node, self.opset))
+                self.steps.append(Step(node, opsets))
 
     def leaves(self, inputs: Mapping[str, Any]) -> dict[ir.Value, Cell]:
         by_name = {value.name: value for value in self.graph.inputs}
@@ -94,6 +107,8 @@ def nested_nodes(node: ir.Node) -> list[ir.Node]:
 
 
 def _captured(node: ir.Node) -> list[ir.Value]:
-    """The values of the node's own graph that its subgraphs read."""
-    read = (value for inner in nested_nodes(node) for value in inner.inputs)
-    return list(dict.fromkeys(value for value in read if value is not None and value.graph is node.graph))
+    """The values from outside that its subgraphs read."""
+    inner = nested_nodes(node)
+    inside = {other.graph for other in inner}
+    read = (value for other in inner for value in other.inputs)
+    return list(dict.fromkeys(value for value in read if value is not None and value.graph not in inside))

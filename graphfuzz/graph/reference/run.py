@@ -7,13 +7,13 @@ import onnx_ir as ir
 
 from graphfuzz.errors import InputError
 from graphfuzz.graph.reference.borrowed import Borrowed, NoMeaning, Runner, onnx_reference
-from graphfuzz.graph.reference.cell import Cell, look_up
+from graphfuzz.graph.reference.cell import UNKNOWN, Cell, look_up
+from graphfuzz.graph.reference.control_flow import Handover, Undecided, unfold, unfolds
 from graphfuzz.graph.reference.evaluate import Evaluated, Violation, evaluate
 from graphfuzz.graph.reference.plan import Plan, Step
 from graphfuzz_operators import Invalid
 
 MAX_ELEMENTS = 2**27
-_UNKNOWN = Cell(None, None, shape_known=False)
 
 
 class TooLarge(InputError):
@@ -58,7 +58,12 @@ class Run:
 
     def _evaluate(self, step: Step, margin: float) -> Evaluated:
         cells = self.cells
-        unknown = [_UNKNOWN] * len(step.node.outputs)
+        unknown = [UNKNOWN] * len(step.node.outputs)
+        if step.op is None and unfolds(step):
+            try:
+                return self._unfold(step)
+            except Undecided:
+                return Evaluated(unknown, may_trap=True)
         if any(cells[value].unjudged is not None for value in step.static.values()):
             return Evaluated(unknown, may_trap=True)
         try:
@@ -79,6 +84,18 @@ class Run:
                 return Evaluated(unknown, may_trap=doubtful)
         self._refuse_oversized(step, [shape for _, shape in types])
         return evaluate(step.op, call, types, look_up(cells, step.operands), margin)
+
+    def _unfold(self, step: Step) -> Evaluated:
+        inner = Run(self.plan, self.cells, self.fallbacks, self.max_elements)
+        inner.borrowed = self.borrowed
+        violation, may_trap = None, False
+        for item in unfold(step, inner.cells):
+            if isinstance(item, Handover):
+                inner.cells.update(zip(item.targets, [inner.cells[value] for value in item.sources]))
+            else:
+                violation = inner.execute(item) or violation
+                may_trap |= item in inner.traps
+        return Evaluated([inner.cells[value] for value in step.node.outputs], violation, may_trap)
 
     def _refuse_oversized(self, step: Step, shapes: Sequence[Sequence[int]]) -> None:
         for shape in shapes:

@@ -15,7 +15,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from graphfuzz.graph.reference.cell import to_cell
-from graphfuzz.graph.reference.evaluate import Violation, exceeds
+from graphfuzz.graph.reference.evaluate import Violation, exceeds, working_dtype
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.reference.run import Run
 from graphfuzz.graph.values import ordinary_values
@@ -69,7 +69,7 @@ class _Descent:
                 behind.update(step.reads)
                 path.append(step)
         leaves = [value for value in self.run.cells if value in behind and value in self.free]
-        if attempt % _REDRAW_EVERY:
+        if attempt % _REDRAW_EVERY and culprit.op:
             gradients = self._gradients(leaves, path[::-1], culprit, violation)
             moved = {
                 leaf for leaf, g in zip(leaves, gradients) if g is not None and self._move(leaf, g, violation)
@@ -94,7 +94,7 @@ class _Descent:
                     if result.requires_grad:
                         shadows[value] = _WithGradientOf.apply(cells[value].data, result)
         pushes = [(x, push) for x, push in self._pushes(culprit, violation, shadows) if x.requires_grad]
-        if not pushes:
+        if not pushes or not leaves:
             return []
         tensors, directions = zip(*pushes)
         return torch.autograd.grad(tensors, [shadows[leaf] for leaf in leaves], directions, allow_unused=True)
@@ -118,7 +118,7 @@ class _Descent:
             slacks = [interval.slack(operands[index]) for index, interval in op.domain(call).items()]
             slacks.append(op.slack(call, *operands))  # type: ignore[arg-type]
             return [(slack, -(~(slack > _AIM)).double()) for slack in slacks if slack is not None]
-        dtype, pushes = types[0].dtype, []
+        dtype, pushes = working_dtype(op, types[0].dtype), []
         for x in (op.peak(call, *operands), as_list(op.surrogate(call, *operands))[0]):
             if x is not None and (beyond := exceeds(x.detach(), dtype)) is not None:
                 beyond = beyond | ~x.detach().to(NATIVE[dtype]).isfinite() if dtype in FLOATS else beyond

@@ -99,7 +99,7 @@ class Editor:
 
     def finish(self) -> GraphCase:
         self._remove_unused()
-        plan = Plan(self.model)
+        plan = Plan(self.model.graph)
         if not plan.steps:
             raise Refused
         before = self.case.run
@@ -107,7 +107,7 @@ class Editor:
             run = Run(plan, plan.leaves(self.inputs), before.fallbacks, before.max_elements).complete()
         except (RuntimeError, IndexError, TypeError, ValueError):
             raise Refused from None  # specs expect well-typed operands, which an edit may not leave
-        if not is_clear(run) and is_clear(before):
+        if (run.violations and not before.violations) or (not is_clear(run) and is_clear(before)):
             raise Refused
         self._retype(run)
         inputs = {
@@ -131,16 +131,18 @@ class Editor:
                     self.graph.inputs.remove(value)
 
     def _retype(self, run: Run) -> None:
-        """Only inputs and outputs are typed. A symbolic dim stays while its value's shape is unchanged."""
-        before = {value.name: cell for value, cell in self.case.run.cells.items()}
+        """Only inputs and outputs are typed. Symbolic dims stay so, named by their sizes."""
+        symbolic = any(value.shape is not None and value.shape.is_dynamic() for value in self.graph.inputs)
         for value, cell in run.cells.items():
             if not value.is_graph_input() and not value.is_graph_output():
                 value.type = value.shape = None
             elif cell.shape_known and hasattr(cell.data, "shape"):
-                shape = tuple(cell.data.shape)
-                symbolic = value.is_graph_input() and value.shape is not None and value.name in before
-                if not symbolic or shape != tuple(before[value.name].data.shape):
-                    value.shape = ir.Shape(shape)
+                sizes = list(cell.data.shape)
+                old = value.shape if symbolic and value.shape and len(value.shape) == len(sizes) else sizes
+                unknown = [f"n{size}" if value.is_graph_input() else None for size in sizes]
+                value.shape = ir.Shape(
+                    [n if isinstance(d, int) else u for n, d, u in zip(sizes, old, unknown)]
+                )
                 value.type = ir.TensorType(cell.dtype or ir.DataType.from_numpy(cell.data.dtype))
         if self.model.ir_version < 4:  # where every initializer had to be an input too
             self.model.ir_version = 4

@@ -1,19 +1,17 @@
 """Edits that shrink tensors. Z3 finds sizes for the rest of the graph that keep it valid."""
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
 import z3
 
 from graphfuzz.graph.case import GraphCase
-from graphfuzz.graph.reference.plan import Step
+from graphfuzz.graph.constraints import constrain, each
 from graphfuzz.graph.shrink.details import change_setting
 from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit, is_clear
 from graphfuzz.graph.solver import Problem
-from graphfuzz_operators import Call, Invalid, TensorType
+from graphfuzz_operators import Invalid
 from graphfuzz_operators.terms import Term
 
 _WORK_LIMIT = 500_000
@@ -55,15 +53,15 @@ def _shrink(editor: Editor, wish: dict[tuple[ir.Value, int], int], insist: bool,
         for value, cell in leaves.items()
         if cell.dtype
     }
-    clear = is_clear(editor.case.run)
-    settings = {
-        step: _constrain(step, editor.case, problem, shapes, clear) for step in editor.case.run.plan.steps
-    }
+    try:
+        settings = constrain(editor.case.run, problem, shapes, is_clear(editor.case.run), free_sizes=True)
+    except Invalid:
+        raise Refused from None
     solution = problem.solve()
     if solution is None:
         raise Refused
     changed = False
-    for value in shapes.keys() & leaves.keys():
+    for value in filter(shapes.__contains__, leaves):
         shape = tuple(map(solution, shapes[value]))
         if shape != tuple(cells[value].data.shape):
             window = tuple(
@@ -76,48 +74,19 @@ def _shrink(editor: Editor, wish: dict[tuple[ir.Value, int], int], insist: bool,
         raise Refused
     for step, named in settings.items():
         for name, setting in named.items():
-            change_setting(editor, step, name, _each(solution, setting))
+            change_setting(editor, step, name, each(solution, setting))
 
 
-def _constrain(
-    step: Step, case: GraphCase, problem: Problem, shapes: dict[ir.Value, Any], clear: bool
-) -> dict[str, Any]:
-    """Adds the step's constraints and its results' shapes, and returns its settings that may change."""
-    cells = case.run.cells
-    old = step.bind(cells)[0]
-    if step.op and old:
-        operands = [
-            TensorType(type_.dtype, shapes.get(value, type_.shape)) if value and type_ else None
-            for value, type_ in zip(step.operands, old.operands)
-        ]
-        free = [
-            name
-            for name in step.op.sizes
-            if name in step.node.attributes or step.static.get(name) in case.run.plan.constants
-        ]
-        settings = {name: _each(partial(_at_most, problem), old.attributes[name]) for name in free}
-        call = Call(step.opset, operands, old.attributes | settings, old.output_count)
-        try:
-            results = step.op.infer(call, clear)
-        except Invalid:
-            raise Refused from None
-        problem.require(*call.constraints)
-        for value, (_, shape) in zip(step.node.outputs, results):
-            shapes[value] = shape
-            problem.require(*(new >= min(size, 1) for new, size in zip(shape, cells[value].data.shape)))
-        return settings
-    for value in step.reads:  # with no spec to ask, its operands keep their shapes
-        if value in shapes:
-            problem.require(*(new == size for new, size in zip(shapes[value], cells[value].data.shape)))
-    return {}
+def drop_bindings(case: GraphCase) -> list[Edit]:
+    """One set of inputs instead of two; and then fixed dims instead of symbolic ones."""
+    if second := case.second:
+        return [lambda: GraphCase(case.model, case.inputs, run=case.run), lambda: second]
+    return [edit(case, _make_static)] if case.is_symbolic else []
 
 
-def _at_most(problem: Problem, size: int) -> Term:
-    return problem.unknown(1, size, size) if size > 1 else size
-
-
-def _each(function: Callable[[Any], Any], setting: Any) -> Any:
-    return list(map(function, setting)) if isinstance(setting, list) else function(setting)
+def _make_static(editor: Editor) -> None:
+    for value in editor.graph.inputs:
+        value.shape = None
 
 
 def drop_axes(case: GraphCase) -> list[Edit]:

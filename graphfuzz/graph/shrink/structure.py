@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.reference.control_flow import unfolds
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit
 
@@ -66,6 +68,39 @@ def constant_values(case: GraphCase) -> set[ir.Value]:
         if constant.issuperset(step.reads):
             constant.update(step.node.outputs)
     return constant
+
+
+def parts(case: GraphCase) -> list[Edit]:
+    return drop_nodes(case) + inline_bodies(case)
+
+
+def inline_bodies(case: GraphCase) -> list[Edit]:
+    """A branch of an If, or one trip of a Loop, in place of it."""
+    steps = [step for step in case.run.plan.steps if step.op is None and unfolds(step)]
+    return [edit(case, _inline, step, name) for step in steps for name in step.node.attributes]
+
+
+def _inline(editor: Editor, step: Step, attribute: str) -> None:
+    node = editor.node(step)
+    body: ir.Graph = node.attributes[attribute].value
+    if body.inputs:
+        given = [editor.leaf(np.array(0), True), editor.leaf(np.array(True), True), *node.inputs[2:]]
+        for value, source in zip(body.inputs, filter(None, given)):
+            editor.redirect(value, source)
+    for value in body.initializers.values():
+        assert value.const_value is not None
+        editor.redirect(value, editor.leaf(value.const_value.numpy(), constant=True))
+    results, inner = list(body.outputs)[-len(node.outputs) :], list(body)
+    if any(value.producer() not in inner for value in results):
+        raise Refused
+    body.outputs.clear()
+    body.remove(inner)
+    editor.graph.insert_before(node, inner)
+    for old, new in zip(node.outputs, results):
+        editor.redirect(old, new)
+    editor.set_outputs(
+        dict(zip(node.outputs, results)).get(value, value) for value in list(editor.graph.outputs)
+    )
 
 
 def cut_edges(case: GraphCase) -> list[Edit]:

@@ -10,7 +10,7 @@ from graphfuzz_operators.call import Call
 from graphfuzz_operators.domains import NON_NEGATIVE, POSITIVE, UNIT, Interval
 from graphfuzz_operators.draw import Draw
 from graphfuzz_operators.dtypes import FLOAT, FLOATS, INTEGERS
-from graphfuzz_operators.elementwise import Elementwise, straight, unary
+from graphfuzz_operators.elementwise import Elementwise, binary, straight, unary
 from graphfuzz_operators.rounding import absolute, gated, relative
 from graphfuzz_operators.spec import register
 from graphfuzz_operators.terms import Shape
@@ -24,6 +24,7 @@ unary(
     lambda x, alpha: F.leaky_relu(x, alpha),
     attributes={"alpha": (*_SCALES, 0.0, -0.5)},
     rounding=lambda y, x, alpha: 2 * y.abs() * (x < 0),
+    precision=FLOAT,  # the default alpha may be read as 0.01, or as the float32 nearest to it
     **_LIKE_RELU,
 )
 unary(
@@ -105,6 +106,16 @@ unary(
 )
 
 
+binary(
+    "SwiGLU",
+    lambda gate, x, alpha: gate * torch.sigmoid(alpha * gate) * x,
+    attributes={"alpha": _SCALES},
+    rounding=lambda y, gate, x, alpha: 4 * (gate * x).abs(),
+    broadcasts=False,
+    weight=0.5,
+)
+
+
 @register
 class PRelu(Elementwise):
     image = NON_NEGATIVE
@@ -144,6 +155,9 @@ class Clip(Elementwise):
         assert x is not None
         c.require(*(dim == 1 for bound in bounds for dim in bound or ()))
         return x
+
+    def keep_clear(self, c: Call, x: Shape, *bounds: Shape | None) -> None:
+        c.require(not any(bounds))  # ONNX asks for scalars; models with [1] exist all the same
 
     def compute(self, c: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
         # Before opset 11 the bounds are attributes. Where they cross, the upper one wins.

@@ -13,6 +13,7 @@ from graphfuzz_operators.dtypes import EPSILON, FLOATS, INTEGERS, UNSIGNED
 from graphfuzz_operators.elementwise import Elementwise, binary, variadic
 from graphfuzz_operators.rounding import cancelling, relative
 from graphfuzz_operators.spec import register
+from graphfuzz_operators.terms import Shape
 
 
 def _fold(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -99,6 +100,9 @@ class Mod(_Division):
     def draw(self, d: Draw) -> None:
         super().draw(d)
         d.set(fmod=1 if d.dtype in FLOATS and d.opset < 28 else d.flag())
+
+    def keep_clear(self, c: Call, *_: Shape) -> None:
+        c.require(bool(c.fmod) or c.dtype not in FLOATS or c.opset >= 28)
 
     def compute(self, c: Call, a: Tensor, b: Tensor) -> Tensor:
         return (torch.fmod if c.fmod else torch.remainder)(a, self.safe_divisor(b))

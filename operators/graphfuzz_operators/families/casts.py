@@ -19,7 +19,7 @@ class Cast(Operator):
     """Between integer types it wraps, which ONNX defines; from a float that does not fit, it is undefined."""
 
     weight = 5.0
-    takes_infinity = True
+    takes_infinity = takes_empty = True
 
     def draw(self, d: Draw) -> None:
         d.lead()

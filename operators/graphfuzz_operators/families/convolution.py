@@ -10,7 +10,16 @@ from graphfuzz_operators.draw import Draw
 from graphfuzz_operators.products import SumOfProducts
 from graphfuzz_operators.spec import register
 from graphfuzz_operators.terms import Shape, Term, equals, maximum
-from graphfuzz_operators.windows import SAME, draw_windows, extent, pad_spatial, split_padding, steps, windows
+from graphfuzz_operators.windows import (
+    SAME,
+    draw_windows,
+    extent,
+    keep_padding_clear,
+    pad_spatial,
+    split_padding,
+    steps,
+    windows,
+)
 
 
 class _Convolution(SumOfProducts):
@@ -29,6 +38,9 @@ class _Convolution(SumOfProducts):
     def covers(self, c: Call) -> bool:
         return len(c.operand(0).shape) <= 5
 
+    def keep_clear(self, c: Call, x: Shape, w: Shape, bias: Shape | None = None) -> None:
+        keep_padding_clear(c)
+
     def check(self, c: Call, x: Shape, w: Shape, bias: Shape | None, filters: Term) -> None:
         c.require(len(x) >= 3, len(w) == len(x), c.group > 0)
         c.require(w[0] % c.group == 0)
@@ -42,14 +54,18 @@ class Conv(_Convolution):
     weight = 6.0
 
     def draw(self, d: Draw) -> None:
+        w = d.operand(self.draw_filters(d), weight=True)
+        if d.chance(0.6):
+            d.operand(w[:1], weight=True)
+
+    def draw_filters(self, d: Draw) -> Shape:
+        """Adds the lead and sets the attributes, and returns the weight's shape."""
         x = d.lead()
         groups, per_group = self.draw_groups(d, x[1])
         filters = groups * (d.dim() if equals(groups, 1) else d.integer(1, 3))
         kernel = draw_windows(d, x[2:]).kernel
-        d.operand((filters, per_group, *kernel), weight=True)
-        if d.chance(0.6):
-            d.operand((filters,), weight=True)
         d.set(kernel_shape=d.maybe(kernel, 0.7))
+        return filters, per_group, *kernel
 
     def shape(self, c: Call, x: Shape, w: Shape, bias: Shape | None = None) -> Shape:
         self.check(c, x, w, bias, w[0])
@@ -89,6 +105,9 @@ class ConvTranspose(_Convolution):
 
     def keep_clear(self, c: Call, x: Shape, w: Shape, bias: Shape | None = None) -> None:
         """ONNX does not say what negative padding means, and infers no output below the input's size."""
+        keep_padding_clear(c)
+        c.require(not (c.output_padding and (c.output_shape or c.auto_pad in SAME)))
+        c.require(*(extra < stride for extra, stride in zip(c.output_padding or (), steps(c, len(x) - 2)[0])))
         if c.output_shape or c.auto_pad in SAME:
             for size, (full, before, after) in zip(x[2:], self.crops(c, x[2:], w[2:])):
                 c.require(after >= 0, full - before - after >= size)

@@ -10,7 +10,17 @@ from graphfuzz_operators.domains import Interval
 from graphfuzz_operators.draw import Draw
 from graphfuzz_operators.movement import Movement
 from graphfuzz_operators.spec import MAX_RANK, register
-from graphfuzz_operators.terms import Shape, Term, ceil_div, either, floor_div, maximum, minimum, select
+from graphfuzz_operators.terms import (
+    Shape,
+    Term,
+    ceil_div,
+    either,
+    floor_div,
+    maximum,
+    minimum,
+    product,
+    select,
+)
 from graphfuzz_operators.windows import pad_spatial
 
 _FAR = (2**31 - 1, 2**63 - 1, 100)  # what exporters write for "to the end"
@@ -50,6 +60,8 @@ class Slice(_Indexing):
             else:
                 starts.append(d.choice((high, high, high - size, far)))
                 ends.append(d.choice((low - 1 - size, select(low > 0, low - 1, -far - 1), -far - 1)))
+        if d.chance(0.05):  # an empty result
+            starts, ends = ends, starts
         d.set(starts=starts, ends=ends, axes=axes, steps=steps)
 
     def runs(self, c: Call, x: Shape) -> list[tuple[int, Term, Term, int]]:
@@ -95,7 +107,9 @@ class Gather(_Indexing):
         )
 
     def shape(self, c: Call, x: Shape, indices: Shape) -> Shape:
-        return _replace(x, c.from_front(c.axis, len(x)), *indices)
+        axis = c.from_front(c.axis, len(x))
+        c.require(either(x[axis] > 0, product(indices) == 0))
+        return _replace(x, axis, *indices)
 
     def domain(self, c: Call) -> dict[int, Interval]:
         size = c.operand(0).shape[c.axis]
@@ -120,6 +134,7 @@ class GatherElements(Gather):
     def shape(self, c: Call, x: Shape, indices: Shape) -> Shape:
         axis = c.from_front(c.axis, len(x))
         c.require(len(indices) == len(x), *(n <= m for i, (n, m) in enumerate(zip(indices, x)) if i != axis))
+        c.require(either(x[axis] > 0, product(indices) == 0))
         return indices
 
     def compute(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
@@ -182,6 +197,12 @@ class Split(_Indexing):
         c.require(len(sizes) == c.output_count, sum(sizes) == x[axis], *(size >= 0 for size in sizes))
         return [_replace(x, axis, size) for size in sizes]
 
+    def keep_clear(self, c: Call, x: Shape) -> None:
+        c.require(
+            c.opset < 18 or bool(c.split) != bool(c.num_outputs), c.num_outputs in (None, c.output_count)
+        )
+        c.require(bool(c.split) or self.parts(c, x[c.axis])[-1] > 0)
+
     def compute(self, c: Call, x: Tensor) -> list[Tensor]:
         return list(x.split(self.parts(c, x.shape[c.axis]), c.axis))
 
@@ -208,7 +229,9 @@ class Pad(_Indexing):
             d.operand((), weight=True)
 
     def keep_clear(self, c: Call, x: Shape, value: Shape | None = None) -> None:
+        c.require(not value, c.mode == "constant" or value is None)
         for size, (before, after) in zip(x, self.amounts(c, len(x))):
+            c.require(c.mode == "constant" or minimum(before, after) >= 0)
             c.require(either(size == 0, size + minimum(before, 0) + minimum(after, 0) > 0))
             if c.mode in ("reflect", "wrap"):
                 c.require(maximum(before, after) <= size - (c.mode == "reflect"))

@@ -1,5 +1,9 @@
 """Matrix products."""
 
+from collections.abc import Sequence
+from math import prod, sqrt
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -8,14 +12,15 @@ from graphfuzz_operators.domains import Interval
 from graphfuzz_operators.draw import Draw
 from graphfuzz_operators.dtypes import FLOATS
 from graphfuzz_operators.products import SumOfProducts
-from graphfuzz_operators.spec import MAX_RANK, register
-from graphfuzz_operators.terms import Shape
+from graphfuzz_operators.spec import MAX_RANK, Operator, register
+from graphfuzz_operators.terms import Shape, Term
 
 
 @register
 class MatMul(SumOfProducts):
     ranks = range(1, MAX_RANK + 1)
     weight = 4.0
+    takes_empty = True
 
     def draw(self, d: Draw) -> None:
         x = d.lead()
@@ -44,6 +49,7 @@ class MatMul(SumOfProducts):
 class Gemm(SumOfProducts):
     ranks = range(2, 3)  # opset 29 takes any rank, but no compiler does yet
     weight = 5.0
+    takes_empty = True
 
     def draw(self, d: Draw) -> None:
         a = d.lead()
@@ -89,3 +95,92 @@ class Gemm(SumOfProducts):
 
     def steers(self, c: Call) -> Interval | None:
         return self.image if c.alpha else None
+
+
+@register
+class Einsum(SumOfProducts):
+    weight = 2.0
+
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        batch = d.random.randint(0, len(x)) if d.chance(0.2) else None
+        sizes = dict(zip("abcdef", x[batch:]))
+        terms = ["".join(sizes)]
+        for fresh in ("pq", "rs")[: d.choice((0, 1, 1, 1, 2))]:
+            shared = d.random.sample(list(sizes), d.random.randint(0, min(len(sizes), 3)))
+            sizes |= {letter: d.dim() for letter in fresh[: d.choice((0, 1, 1, 2))]}
+            letters = [*shared, *(letter for letter in fresh if letter in sizes)]
+            letters += letters[:1] * d.chance(0.1)  # a diagonal
+            terms.append("".join(d.random.sample(letters, len(letters))))
+            d.operand([*x[: batch or 0], *(sizes[letter] for letter in terms[-1])])
+        dots = "" if batch is None else "..."
+        result = "".join(d.random.sample(list(sizes), d.random.randint(0, min(len(sizes), 4))))
+        explicit = f"->{dots}{result}" if d.chance(0.8) else ""
+        d.set(equation=",".join(dots + term for term in terms) + explicit)
+        d.require(all(dots + term for term in terms))  # ONNX cannot infer shapes with an empty term
+
+    def indices_of(self, c: Call, shapes: Sequence[Shape]) -> tuple[dict[str, Term], Shape, str]:
+        """Each letter's size, the shape under the dots, and the result's term."""
+        given, arrow, result = c.equation.replace(" ", "").partition("->")
+        sizes: dict[str, Term] = {}
+        batch: Shape = ()
+        c.require(len(given.split(",")) == len(shapes))
+        for term, shape in zip(given.split(","), shapes):
+            head, dots, tail = term.partition("...")
+            end = len(shape) - len(tail)
+            c.require(end >= len(head) if dots else end == len(head))
+            batch = c.broadcast(batch, shape[len(head) : end])
+            for letter, size in zip(head + tail, (*shape[: len(head)], *shape[end:])):
+                (sizes[letter],) = c.broadcast((sizes.get(letter, 1),), (size,))
+        once = "".join(sorted(letter for letter in sizes if given.count(letter) == 1))
+        return sizes, batch, result if arrow else "..." + once
+
+    def shape(self, c: Call, *shapes: Shape) -> Shape:
+        sizes, batch, result = self.indices_of(c, shapes)
+        head, dots, tail = result.partition("...")
+        return (
+            *(sizes[letter] for letter in head),
+            *(batch if dots else ()),
+            *(sizes[letter] for letter in tail),
+        )
+
+    def keep_clear(self, c: Call, *shapes: Shape) -> None:
+        """ONNX does not say that a letter's sizes broadcast."""
+        sizes, batch, _ = self.indices_of(c, shapes)
+        for term, shape in zip(c.equation.replace(" ", "").partition("->")[0].split(","), shapes):
+            head, dots, tail = term.partition("...")
+            c.require_equal(
+                shape, (*(sizes[k] for k in head), *(batch if dots else ()), *(sizes[k] for k in tail))
+            )
+
+    def compute(self, c: Call, *operands: Tensor) -> Tensor:
+        return torch.einsum(c.equation, *operands).clone()
+
+    def terms(self, c: Call) -> int:
+        sizes, _, result = self.indices_of(c, [operand.shape for operand in c.operands if operand])
+        return prod(size for letter, size in sizes.items() if letter not in result) + len(c.operands)
+
+
+@register
+class Det(Operator):
+    ranks = range(2, MAX_RANK + 1)
+    weight = 0.5
+
+    def shape(self, c: Call, x: Shape) -> Shape:
+        c.require(len(x) >= 2)
+        c.require(x[-1] == x[-2])
+        return x[:-2]
+
+    def compute(self, c: Call, x: Tensor) -> Tensor:
+        return torch.linalg.det(x)
+
+    def peak(self, c: Call, x: Tensor) -> Tensor:
+        return x.norm(dim=-1).clamp(min=1).prod(-1)
+
+    def error(self, c: Call, y: Tensor, x: Tensor) -> Tensor:
+        # Elimination mixes the rows, so any entry may carry the error of the largest in its column.
+        size = x.shape[-1]
+        return 2 * size * (x.abs().amax(-2) * sqrt(size)).prod(-1)
+
+    def spread(self, c: Call, operands: Sequence[Any], masks: Sequence[Any]) -> Tensor:
+        return masks[0].flatten(-2).any(-1)

@@ -320,7 +320,13 @@ class LRN(Operator):
     def compute(self, c: Call, x: Tensor) -> Tensor:
         return x / self.divisor(c, x) ** c.beta
 
-    def error(self, c: Call, y: Tensor, x: Tensor) -> Tensor:
-        # Kernels slide the sum along the channels, so each keeps the error of those before it.
+    def carried(self, c: Call, x: Tensor) -> Tensor:
+        """Kernels slide the sum along the channels, so each divisor keeps the error of those before it."""
         running = c.alpha / c.size * (x * x).sum(1, keepdim=True)
-        return y.abs() * (6 + c.size + accumulated(x.shape[1]) * running / self.divisor(c, x))
+        return accumulated(x.shape[1]) * running / self.divisor(c, x)
+
+    def unspecified(self, c: Call, x: Tensor) -> Tensor:
+        return self.carried(c, x) * max(EPSILON[c.dtype], EPSILON[FLOAT]) > 0.25
+
+    def error(self, c: Call, y: Tensor, x: Tensor) -> Tensor:
+        return y.abs() * (6 + c.size + self.carried(c, x))

@@ -14,7 +14,7 @@ from graphfuzz_operators.draw import Draw
 from graphfuzz_operators.rounding import accumulated, norm_underflow
 from graphfuzz_operators.spec import Operator, register
 from graphfuzz_operators.terms import Shape, ceil_div, either
-from graphfuzz_operators.windows import SAME, Window, draw_windows, pad_spatial, windows
+from graphfuzz_operators.windows import SAME, Window, draw_windows, keep_padding_clear, pad_spatial, windows
 
 
 def _cells(x: Tensor, axes: list[Window], fill: float = 0) -> Tensor:
@@ -47,10 +47,10 @@ class _Pool(Operator):
 
     def draw(self, d: Draw) -> None:
         kernel, _, auto_pad = draw_windows(d, d.lead()[2:])
-        # ONNX gives two formulas for ceil_mode with auto_pad, and they disagree.
         d.set(kernel_shape=kernel, ceil_mode=d.flag() if auto_pad in (None, "NOTSET") else None)
 
     def keep_clear(self, c: Call, x: Shape) -> None:
+        keep_padding_clear(c)
         for a in self.axes(c) if c.kernel_shape else ():
             c.require(either(a.dilation <= a.size, a.kernel == 1))  # no window holds only padding
             if c.auto_pad in SAME:

@@ -62,6 +62,7 @@ class Reduce(Operator):
     weight: float = 0.7
 
     family = "Reduce"
+    takes_empty = True
     static = ("axes",)
 
     def draw(self, d: Draw) -> None:

@@ -165,6 +165,7 @@ class Tile(Movement):
 
 
 class _Blocks(Movement):
+    takes_empty = False
     ranks = range(4, 5)
     weight = 1.5
 
@@ -225,7 +226,7 @@ class Dropout(Movement):
 class _Measure(Operator):
     """The result depends on the operand's shape alone."""
 
-    moves_bits = takes_infinity = True
+    moves_bits = takes_infinity = takes_empty = True
     weight = 0.4
 
     def spread(self, c: Call, operands: Sequence[Any], masks: Sequence[Any]) -> None:

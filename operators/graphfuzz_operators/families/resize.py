@@ -149,6 +149,13 @@ class Resize(Operator):
         if mode == "cubic":
             d.set(cubic_coeff_a=d.maybe(-0.5), exclude_outside=d.flag())
 
+    def keep_clear(self, c: Call, x: Shape) -> None:
+        cropping = c.coordinate_transformation_mode == _CROP
+        c.require(not (c.sizes and c.scales), len(c.roi or ()) == 2 * len(c.sizes or c.scales) * cropping)
+        c.require(not (cropping and (c.scales or c.antialias)), not (c.antialias and c.mode == "nearest"))
+        c.require(not c.exclude_outside or c.mode == "cubic")
+        c.require(c.keep_aspect_ratio_policy in (None, "stretch") or bool(c.sizes and not cropping))
+
     def plainer(self, c: Call) -> dict[str, Any]:
         if not c.axes or c.keep_aspect_ratio_policy not in (None, "stretch"):
             return {}

@@ -1,0 +1,94 @@
+"""Identities, redundancy and constants."""
+
+from graphfuzz.graph.generate.patterns.registry import pattern
+from graphfuzz.graph.generate.planter import Planter
+from graphfuzz_operators.dtypes import ALL, BOOL
+
+_INVERSES = (
+    ("Neg", "Neg"),
+    ("Exp", "Log"),
+    ("Log", "Exp"),
+    ("Reciprocal", "Reciprocal"),
+    ("Sqrt", "Reciprocal"),
+    ("Abs", "Relu"),
+    ("Relu", "Relu"),
+    ("Sign", "Abs"),
+    ("Softmax", "Log"),
+    ("BitwiseNot", "BitwiseNot"),
+)
+
+
+@pattern(None, weight=2)
+def neutral_operand(g: Planter) -> None:
+    name, neutral = g.choice(
+        ("Add", 0), ("Sub", 0), ("Mul", 1), ("Div", 1), ("Pow", 1), ("Mul", 0), ("Mod", 1)
+    )
+    g.Abs(g.node(name, g.input(), neutral))
+
+
+@pattern(None, weight=2)
+def times_a_reciprocal(g: Planter) -> None:
+    x = g.input()
+    g.Mul(g.Div(1, x), g.other(x.shape))
+
+
+@pattern(None)
+def undone(g: Planter) -> None:
+    first, second = g.choice(*_INVERSES)
+    g.node(second, g.node(first, g.input()))
+
+
+@pattern(None)
+def constants_in_a_row(g: Planter) -> None:
+    x = g.input()
+    for _ in range(g.choice(2, 3)):
+        x = g.node(g.choice("Add", "Sub", "Mul", "Div", "Max", "Min"), x, g.choice(-1, 2, 2, 3))
+
+
+@pattern(None, weight=1.5)
+def clamps(g: Planter) -> None:
+    x = g.input()
+    g.Clip(g.Relu(x) if g.choice(0, 1, 1) else g.Clip(x, -1, 4), g.choice(-1, 0, 1), g.choice(None, 2, 6))
+
+
+@pattern(None)
+def negated_condition(g: Planter) -> None:
+    x = g.input()
+    y = g.other(x.shape)
+    condition = (
+        g.other(x.shape, BOOL) if g.choice(0, 1) else g.node(g.choice("Less", "Equal", "Greater"), x, y)
+    )
+    g.Where(g.Not(condition), x, y)
+
+
+@pattern(None, weight=3)
+def cast_chain(g: Planter) -> None:
+    x = g.input()
+    for _ in range(g.choice(1, 2, 2, 3)):
+        x = g.Cast(x, to=int(g.graph.some_dtype(ALL)))
+    g.maybe(g.Abs, g.Cast(x, to=int(g.dtype)))
+
+
+@pattern(None, weight=2)
+def common_subexpression(g: Planter) -> None:
+    """Twice the same node, of any operator, so that a near miss makes two that only look alike."""
+    x = g.input(1, 2, 3, 4)
+    sketch = g.graph.some_sketch(x.type)
+    operands = [
+        x if role == "lead" else type_ and g.weight(type_.shape, type_.dtype)
+        for role, type_ in zip(sketch.roles, sketch.operands)
+    ]
+    for _ in range(2):
+        results = g.node(sketch.op.name, *operands, outputs=sketch.output_count, **sketch.settings)
+        g.Identity(results[0] if sketch.output_count > 1 else results)
+
+
+@pattern(None, weight=2)
+def foldable(g: Planter) -> None:
+    """Any operator, on constants alone."""
+    x = g.input(0, 1, 2, 3, 4)
+    sketch = g.graph.some_sketch(x.type)
+    operands = [type_ and g.weight(type_.shape, type_.dtype) for type_ in sketch.operands]
+    results = g.node(sketch.op.name, *operands, outputs=sketch.output_count, **sketch.settings)
+    folded = results[0] if sketch.output_count > 1 else results
+    g.Concat(g.Reshape(g.Cast(folded, to=int(x.dtype)), shape=[-1]), g.Reshape(x, shape=[-1]), axis=0)

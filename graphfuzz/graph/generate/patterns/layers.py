@@ -1,0 +1,206 @@
+"""The layers of real networks, as exporters write them out."""
+
+from math import pi, sqrt
+
+from graphfuzz.graph.generate.draft import Slot
+from graphfuzz.graph.generate.patterns.registry import pattern
+from graphfuzz.graph.generate.planter import Planter
+from graphfuzz_operators.domains import POSITIVE
+from graphfuzz_operators.dtypes import BOOL
+
+
+def activation(g: Planter, x: Slot) -> Slot:
+    name = g.choice("Relu", "Relu", "Clip", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Elu", "Softplus")
+    return g.Clip(x, 0, 6) if name == "Clip" else g.node(name, x)
+
+
+def convolution(g: Planter, x: Slot, filters: int | None = None, groups: int = 1) -> Slot:
+    rank, kernel, filters = len(x.shape) - 2, g.choice(1, 1, 2, 3), filters or g.dim()
+    w = g.weight((filters, x.shape[1] // groups, *[kernel] * rank))
+    pads = g.choice([kernel // 2] * 2 * rank, None)
+    return g.Conv(
+        x, w, *g.choice([g.weight((filters,))], []), pads=pads, group=groups, kernel_shape=[kernel] * rank
+    )
+
+
+def per_channel(g: Planter, x: Slot) -> Slot:
+    return g.weight((x.shape[1], *[1] * (len(x.shape) - 2)))
+
+
+def batch_norm(g: Planter, x: Slot) -> Slot:
+    channels = x.shape[1:2]
+    return g.BatchNormalization(
+        x, *(g.weight(channels) for _ in range(3)), g.weight(channels, within=POSITIVE)
+    )
+
+
+def dense(g: Planter, x: Slot) -> Slot:
+    return g.MatMul(x, g.weight((x.shape[-1], g.dim())))
+
+
+def bias(g: Planter, x: Slot) -> Slot:
+    return g.Add(x, g.weight(x.shape[-1:]))
+
+
+def erf_gelu(g: Planter, x: Slot) -> Slot:
+    gate = g.Add(g.Erf(g.Div(x, sqrt(2))), 1)
+    return g.Mul(g.Mul(x, gate), 0.5) if g.choice(0, 1) else g.Mul(g.Mul(x, 0.5), gate)
+
+
+@pattern(weight=2)
+def layer_norm(g: Planter) -> None:
+    x = g.input(2, 3, 4)
+    centred = g.Sub(x, g.ReduceMean(x, axes=[-1]))
+    deviation = g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2), axes=[-1]), 1e-5))
+    bias(g, g.Mul(g.Div(centred, deviation), g.weight(x.shape[-1:])))
+
+
+@pattern(weight=1.5)
+def rms_norm(g: Planter) -> None:
+    x = g.input(2, 3)
+    size = g.Sqrt(g.Add(g.ReduceMean(g.Pow(x, 2), axes=[-1]), 1e-5))
+    g.Mul(g.Div(x, size), g.weight(x.shape[-1:]))
+
+
+@pattern(weight=2)
+def skip_layer_norm(g: Planter) -> None:
+    x = g.input(3)
+    x = g.choice(lambda: x, lambda: bias(g, x), lambda: bias(g, dense(g, x)))()
+    skipped = g.Add(x, g.other(x.shape))
+    g.LayerNormalization(skipped, g.weight(x.shape[-1:]), g.weight(x.shape[-1:]), axis=-1)
+
+
+@pattern(weight=2)
+def gelu(g: Planter) -> None:
+    x = g.input(1, 2, 3)
+    x = bias(g, x) if g.choice(0, 1) else x
+    g.Gelu(x) if g.opset >= 20 and g.choice(0, 1) else erf_gelu(g, x)
+
+
+@pattern()
+def tanh_gelu(g: Planter) -> None:
+    x = bias(g, g.input(1, 2, 3))
+    inner = g.Mul(g.Add(x, g.Mul(g.Pow(x, 3), 0.044715)), sqrt(2 / pi))
+    g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(inner), 1))
+
+
+@pattern()
+def gated_unit(g: Planter) -> None:
+    x = g.input()
+    swish = g.Mul(x, g.Sigmoid(g.maybe(g.Mul, x, 1.702)))
+    g.maybe(g.Mul, swish, g.other(x.shape))
+
+
+@pattern()
+def split_gated_unit(g: Planter) -> None:
+    half = g.dim()
+    gate, value = g.Split(g.input(shape=(g.dim(), g.dim(), 2 * half)), split=[half, half], axis=-1, outputs=2)
+    g.Mul(g.Mul(gate, g.Sigmoid(gate)), value)
+
+
+@pattern()
+def attention(g: Planter) -> None:
+    q = g.input(4)
+    scores = g.MatMul(q, g.Transpose(g.other(q.shape), perm=[0, 1, 3, 2]))
+    scores = g.node(g.choice("Div", "Mul"), scores, sqrt(q.shape[-1]))
+    if g.choice(0, 1):
+        mask = scores.shape[-2:]
+        scores = (
+            g.Add(scores, g.other(mask)) if g.choice(0, 1) else g.Where(g.other(mask, BOOL), scores, -1e4)
+        )
+    g.MatMul(g.maybe(g.Dropout, g.Softmax(scores, axis=-1)), g.other(q.shape))
+
+
+@pattern()
+def softmax_by_hand(g: Planter) -> None:
+    x = g.input(1, 2, 3)
+    powers = g.Exp(g.Sub(x, g.ReduceMax(x, axes=[-1])))
+    g.maybe(g.Log, g.Div(powers, g.ReduceSum(powers, axes=[-1])))
+
+
+@pattern(weight=3)
+def conv_and_neighbours(g: Planter) -> None:
+    x = convolution(g, g.input(3, 4, 4, 5))
+    for _ in range(g.choice(0, 1, 1, 2)):
+        name = g.choice("Add", "Mul", "BatchNormalization", "residual")
+        if name == "residual":
+            x = g.Add(x, g.other(x.shape))
+        else:
+            x = batch_norm(g, x) if name == "BatchNormalization" else g.node(name, x, per_channel(g, x))
+    activation(g, x)
+
+
+@pattern(weight=3)
+def blocked_channels(g: Planter) -> None:
+    """Channel counts at which convolutions switch to a blocked layout, with what can stay in it."""
+    channels, side = g.choice(3, 8, 16, 16, 32), g.choice(2, 3, 4)
+    x = g.input(shape=(1, channels, side, side))
+    x = (
+        convolution(g, x, channels, channels)
+        if g.choice(0, 0, 1)
+        else convolution(g, x, g.choice(16, 20, 32))
+    )
+    for _ in range(g.choice(1, 2, 3)):
+        x = g.choice(
+            lambda x: g.node(g.choice("MaxPool", "AveragePool"), x, kernel_shape=[2, 2], pads=[0, 0, 1, 1]),
+            lambda x: g.node(g.choice("GlobalMaxPool", "GlobalAveragePool"), x),
+            lambda x: g.Resize(x, scales=[1.0, 1.0, 2.0, 2.0], mode=g.choice("nearest", "linear")),
+            lambda x: g.node(g.choice("Add", "Mul", "Sum"), x, convolution(g, x, x.shape[1])),
+            lambda x: g.Concat(x, x, axis=1),
+            lambda x: g.Transpose(x, perm=[0, 2, 3, 1]),
+            lambda x: batch_norm(g, x),
+            lambda x: activation(g, x),
+        )(x)
+
+
+@pattern(weight=2)
+def pad_then_window(g: Planter) -> None:
+    x = g.input(3, 4)
+    rank = len(x.shape) - 2
+    padded = g.Pad(x, *g.choice([], [0]), pads=[n for _ in "be" for n in (0, 0, *[g.choice(0, 1, 1)] * rank)])
+    name = g.choice("Conv", "MaxPool", "AveragePool")
+    convolution(g, padded) if name == "Conv" else g.node(
+        name, padded, kernel_shape=[2] * rank, pads=[0] * 2 * rank
+    )
+
+
+@pattern(weight=2)
+def dense_and_neighbours(g: Planter) -> None:
+    x = dense(g, g.input(1, 2, 2, 3))
+    activation(g, batch_norm(g, x) if len(x.shape) == 2 and g.choice(0, 0, 1) else bias(g, x))
+
+
+@pattern(weight=2)
+def scaled_or_transposed_matmul(g: Planter) -> None:
+    def dress(x: Slot) -> Slot:
+        return g.node(g.choice("Mul", "Div"), x, g.choice(0.5, 2, 3)) if g.choice(0, 1) else x
+
+    x = g.input(2, 3, 4)
+    rank = len(x.shape)
+    last_two, batch_too = [*range(rank - 2), rank - 1, rank - 2], [*range(1, rank), 0]
+    x = g.Transpose(x, perm=g.choice(last_two, last_two, batch_too)) if g.choice(0, 1) else dress(x)
+    y = g.Transpose(g.other((*x.shape[:-2], g.dim(), x.shape[-1])), perm=last_two)
+    dress(g.MatMul(x, dress(y)))
+
+
+@pattern(weight=2)
+def gemm_and_neighbours(g: Planter) -> None:
+    x = g.maybe(g.Transpose, g.input(2))
+    y = g.Gemm(
+        x, g.Transpose(g.other((g.dim(), x.shape[1]))) if g.choice(0, 1) else g.weight((x.shape[1], g.dim()))
+    )
+    g.choice(g.Transpose, lambda y: g.Sum(y, g.other(y.shape)), lambda y: activation(g, y))(y)
+
+
+@pattern(None, weight=2)
+def related_matmuls(g: Planter) -> None:
+    """In a chain, side by side, of a sum, and under a gather."""
+    x = g.input(2, 3)
+    shape = (x.shape[-1], g.dim())
+    g.choice(
+        lambda: dense(g, dense(g, x)),
+        lambda: g.Concat(*(g.maybe(g.Relu, bias(g, dense(g, x))) for _ in range(2)), axis=-1),
+        lambda: g.MatMul(x, g.Add(g.other(shape), g.other(shape))),
+        lambda: g.MatMul(x, g.Gather(g.weight(shape), g.constant([0, shape[1] - 1]), axis=1)),
+        lambda: g.Add(dense(g, x), g.MatMul(x, g.other((x.shape[-1], 1)))),
+    )()

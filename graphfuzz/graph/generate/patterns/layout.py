@@ -1,0 +1,130 @@
+"""Chains of transposes, reshapes and slices, and shapes that are computed."""
+
+import numpy as np
+import onnx_ir as ir
+
+from graphfuzz.graph.generate.draft import Slot
+from graphfuzz.graph.generate.patterns.registry import pattern
+from graphfuzz.graph.generate.planter import Planter
+from graphfuzz_operators.dtypes import NUMPY
+
+
+def shuffle(g: Planter, x: Slot) -> Slot:
+    return g.Transpose(x, perm=g.random.sample(range(len(x.shape)), len(x.shape)))
+
+
+def any_of(g: Planter, x: Slot, *names: str) -> Slot:
+    """A node on x as its spec draws it, of one of these operators or of any."""
+    sketch = g.graph.some_sketch(x.type, g.choice(*names) if names else None)
+    operands = [
+        x if role == "lead" else type_ and (g.weight if role else g.other)(type_.shape, type_.dtype)
+        for role, type_ in zip(sketch.roles, sketch.operands)
+    ]
+    results = g.node(sketch.op.name, *operands, outputs=sketch.output_count, **sketch.settings)
+    return results[0] if sketch.output_count > 1 else results
+
+
+def size_of(g: Planter, x: Slot, axis: int) -> Slot:
+    return g.known(g.Gather(g.Shape(x), g.constant(axis)), x.shape[axis])
+
+
+@pattern(None, weight=6)
+def between_transposes(g: Planter) -> None:
+    """A transpose is pushed through the operator, to cancel with the second."""
+    x = shuffle(g, g.input(2, 3, 4, 4))
+    assert x.producer is not None
+    inverse = np.argsort(x.producer.call.perm).tolist()
+    y = any_of(g, x)
+    g.Transpose(y, perm=inverse) if len(y.shape) == len(inverse) else shuffle(g, y)
+
+
+@pattern(None)
+def joined_transposes(g: Planter) -> None:
+    x = g.input(2, 3)
+    order = g.random.sample(range(len(x.shape)), len(x.shape))
+    parts = [g.Transpose(part, perm=order) for part in (x, g.other(x.shape))]
+    shuffle(g, g.Concat(*parts, axis=g.choice(0, 1, -1)) if g.choice(0, 1) else g.Add(*parts))
+
+
+@pattern(None, weight=3)
+def chain_of_moves(g: Planter) -> None:
+    x = g.input(1, 2, 3, 4)
+    names = g.choice(
+        ["Reshape", "Reshape", "Flatten", "Squeeze", "Unsqueeze"],
+        ["Transpose", "Transpose", "Reshape"],
+        ["Slice"],
+        ["Pad", "Slice"],
+        ["Expand", "Tile", "Concat"],
+    )
+    for _ in range(g.choice(2, 3)):
+        x = any_of(g, x, *names)
+
+
+@pattern(None)
+def move_that_moves_nothing(g: Planter) -> None:
+    x = g.input(1, 2, 3)
+    y = g.choice(
+        lambda: g.Slice(x, starts=[0], ends=[2**63 - 1], axes=[0], steps=[1]),
+        lambda: g.Expand(x, shape=list(g.choice(x.shape, (1,)))),
+        lambda: g.Reshape(x, shape=list(x.shape)),
+        lambda: g.Tile(x, repeats=[1] * len(x.shape)),
+        lambda: g.Pad(x, pads=[0] * 2 * len(x.shape)),
+        lambda: g.Dropout(x),
+    )()
+    g.Add(y, g.Squeeze(g.Unsqueeze(g.weight(x.shape), axes=[0]), axes=[0]))
+
+
+@pattern(None)
+def split_and_join(g: Planter) -> None:
+    x = g.input(1, 2, 3)
+    parts = g.Split(x, split=[1, x.shape[-1] - 1], axis=-1, outputs=2)
+    g.Concat(*g.choice(parts, parts[::-1]), axis=-1)
+
+
+@pattern(None, weight=1.5)
+def taken_apart(g: Planter) -> None:
+    """Gathers or slices that together are a Split."""
+    count, axis = g.choice(2, 3), g.choice(0, 1)
+    x = g.Abs(g.input(shape=(count, g.dim(), g.dim()) if axis == 0 else (g.dim(), count, g.dim())))
+    for place in range(count):
+        if g.choice(0, 1, 1):
+            g.Identity(g.Gather(x, g.constant(g.choice(place, [place])), axis=axis))
+        else:
+            g.Identity(g.Slice(x, starts=[place], ends=[place + 1], axes=[axis], steps=[1]))
+
+
+@pattern()
+def space_to_depth_by_hand(g: Planter) -> None:
+    x = g.input(shape=(1, g.choice(1, 3), g.choice(2, 4), g.choice(2, 6)))
+    corners = g.choice([(0, 0), (0, 1), (1, 0), (1, 1)], [(0, 0), (1, 0), (0, 1), (1, 1)])
+    g.Concat(
+        *(g.Slice(x, starts=list(at), ends=[2**63 - 1] * 2, axes=[2, 3], steps=[2, 2]) for at in corners),
+        axis=1,
+    )
+
+
+@pattern(None, weight=2)
+def reshape_by_its_own_shape(g: Planter) -> None:
+    x = g.input(2, 3, 4)
+    kept = g.choice(1, 2)
+    sizes = [g.Unsqueeze(size_of(g, x, axis), axes=[0]) for axis in range(kept)]
+    g.Reshape(x, shape=g.known(g.Concat(*sizes, g.constant([-1]), axis=0), [*x.shape[:kept], -1]))
+
+
+@pattern(None, weight=2)
+def made_from_a_shape(g: Planter) -> None:
+    x = g.input(1, 2, 3)
+    shape = g.Shape(g.Cast(x, to=int(x.dtype)) if g.choice(0, 1) else x)
+    shape = g.known(g.Reshape(shape, shape=[-1]) if g.choice(0, 1) else shape, list(x.shape))
+    made = g.choice(
+        lambda: g.ConstantOfShape(input=shape, value=ir.Tensor(np.ones(1, NUMPY[x.dtype]))),
+        lambda: g.Expand(g.weight(x.shape[-1:]), shape=shape),
+        lambda: g.Reshape(g.other(x.shape[::-1]), shape=shape),
+    )()
+    g.Add(x, made)
+
+
+@pattern(None, weight=1.5)
+def gather_a_range(g: Planter) -> None:
+    x = g.input(1, 2, 3)
+    g.Gather(x, g.Range(start=g.choice(0, 0, 1, -1), limit=size_of(g, x, 0), delta=g.choice(1, 1, 2)))

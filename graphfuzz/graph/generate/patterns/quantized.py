@@ -1,0 +1,91 @@
+"""Groups of QuantizeLinear and DequantizeLinear, and integer products that are scaled back."""
+
+from onnx_ir import DataType
+
+from graphfuzz.graph.generate.draft import Slot
+from graphfuzz.graph.generate.patterns.layers import bias, convolution
+from graphfuzz.graph.generate.patterns.layout import any_of
+from graphfuzz.graph.generate.patterns.registry import pattern
+from graphfuzz.graph.generate.planter import Planter
+from graphfuzz_operators.dtypes import BOOL, FLOAT
+
+_MOVERS = ("MaxPool", "Reshape", "Transpose", "Gather", "Squeeze", "Unsqueeze", "Slice", "Split", "Resize")
+_UNARY = ("AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu", "Softmax", "ReduceMax", "Abs", "Pad")
+
+
+def parameters(g: Planter, dtype: DataType | None = None) -> tuple[Slot, Slot]:
+    """A scale and a zero point."""
+    dtype = dtype or g.choice(DataType.UINT8, DataType.UINT8, DataType.INT8)
+    zero = g.choice(0, 128, 100) if dtype == DataType.UINT8 else g.choice(0, 0, -128, 5)
+    return g.constant(g.choice(0.023, 0.047, 0.11), g.dtype), g.constant(zero, dtype)
+
+
+def round_trip(g: Planter, x: Slot, through: tuple[Slot, Slot]) -> Slot:
+    return g.DequantizeLinear(g.QuantizeLinear(x, *through), *through)
+
+
+def stored(g: Planter, shape: tuple[int, ...], dtype: DataType, constant: bool = True) -> Slot:
+    return g.DequantizeLinear((g.weight if constant else g.other)(shape, dtype), *parameters(g, dtype))
+
+
+@pattern(weight=4)
+def quantized_unary(g: Planter) -> None:
+    through = parameters(g)
+    x = round_trip(g, g.input(2, 3, 4, 4), through)
+    moves = g.choice(0, 1)
+    y = any_of(g, x, *(_MOVERS if moves else _UNARY))
+    g.QuantizeLinear(y, *(through if moves else parameters(g, through[1].dtype))) if g.choice(
+        0, 1, 1
+    ) else g.Abs(y)
+
+
+@pattern(weight=3)
+def quantized_binary(g: Planter) -> None:
+    through = parameters(g)
+    dtype, x = through[1].dtype, round_trip(g, g.input(1, 2, 3), through)
+    y = g.choice(
+        lambda: g.node(g.choice("Add", "Mul"), x, g.choice(x, None) or stored(g, x.shape, dtype, False)),
+        lambda: g.Concat(x, stored(g, x.shape, dtype, False), axis=0),
+        lambda: g.Where(g.other(x.shape, BOOL), x, g.choice(0.5, None) or stored(g, x.shape, dtype)),
+        lambda: g.Where(g.other(x.shape, BOOL), x, 0.5),
+    )()
+    g.QuantizeLinear(y, *parameters(g, dtype))
+
+
+@pattern(weight=4)
+def quantized_layer(g: Planter) -> None:
+    through = parameters(g)
+    dtype, x = through[1].dtype, round_trip(g, g.input(2, 2, 3, 4, 4), through)
+    weights = g.choice(dtype, DataType.INT8)
+    if len(x.shape) == 4:
+        quantized = g.choice(0, 1, 1)
+        y = g.Conv(x, stored(g, (g.dim(), x.shape[1], 1, 1), weights)) if quantized else convolution(g, x)
+    else:
+        y = g.node(g.choice("MatMul", "Gemm"), x, stored(g, (x.shape[-1], g.dim()), weights))
+    if g.choice(0, 1, 1):
+        y = g.choice(lambda: y, lambda: g.Relu(y), lambda: g.Clip(y, 0, 6))()
+        g.QuantizeLinear(y, *parameters(g, dtype))
+
+
+@pattern(weight=2)
+def requantized(g: Planter) -> None:
+    x = g.input()
+    x = g.choice(lambda: x, lambda: g.Relu(x), lambda: g.Clip(x, g.choice(0, -1), 6))()
+    through = parameters(g)
+    g.Abs(round_trip(g, round_trip(g, x, through), g.choice(through, parameters(g, through[1].dtype))))
+
+
+@pattern(weight=2)
+def integer_matmul_scaled_back(g: Planter) -> None:
+    x = g.input(2, 3)
+    if g.choice(0, 1):
+        quantized, scale, zero = g.DynamicQuantizeLinear(x, outputs=3)
+    else:
+        scale, zero = parameters(g, DataType.UINT8)
+        quantized = g.QuantizeLinear(x, scale, zero)
+    weight_scale, weight_zero = parameters(g)
+    product = g.MatMulInteger(
+        quantized, g.weight((x.shape[-1], g.dim()), weight_zero.dtype), zero, weight_zero
+    )
+    y = g.Mul(g.Cast(product, to=int(FLOAT)), g.Mul(scale, weight_scale if g.choice(0, 1) else g.other(())))
+    bias(g, y) if g.choice(0, 1) else g.Abs(y)

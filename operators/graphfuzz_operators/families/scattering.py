@@ -1,0 +1,270 @@
+"""Reading and writing elements at lists of places."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import torch
+from onnx_ir import DataType
+from torch import Tensor
+
+from graphfuzz_operators.call import Call
+from graphfuzz_operators.domains import Interval
+from graphfuzz_operators.draw import Draw
+from graphfuzz_operators.dtypes import BOOL, INT64
+from graphfuzz_operators.movement import Movement
+from graphfuzz_operators.spec import MAX_RANK, Operator, register
+from graphfuzz_operators.terms import Shape, product
+
+_REDUCERS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
+
+
+def _tuple_domain(sizes: Shape) -> Interval:
+    """What suits every place of an index tuple; `slack` has the exact bounds."""
+    smallest = min(sizes, default=1)
+    return Interval(-smallest, smallest - 1)
+
+
+def _tuple_slack(indices: Tensor, sizes: Shape) -> Tensor:
+    bounds = torch.tensor(sizes, dtype=torch.float64)
+    return (
+        torch.minimum(indices + bounds + 1, bounds - indices).min()
+        if indices.numel()
+        else bounds.new_ones(())
+    )
+
+
+def _flat_places(indices: Tensor, sizes: Shape) -> Tensor:
+    places = indices.new_zeros(indices.shape[:-1], dtype=torch.int64)
+    for size, column in zip(sizes, indices.unbind(-1)):
+        places = places * size + column.long() % size
+    return places
+
+
+@register
+class GatherND(Movement):
+    since = 12
+    indices = (1,)
+    ranks = range(1, MAX_RANK + 1)
+    takes_empty = False
+
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        batch = d.random.randrange(len(x)) if d.chance(0.3) else 0
+        rows = [d.integer(1, 3) for _ in range(d.choice((0, 1, 1, 2)))]
+        d.operand((*x[:batch], *rows, d.random.randint(1, len(x) - batch)), INT64, weight=True)
+        d.set(batch_dims=batch or d.maybe(0))
+
+    def shape(self, c: Call, x: Shape, indices: Shape) -> Shape:
+        c.require(len(indices) > c.batch_dims)
+        depth = c.settle(indices[-1])
+        c.require(1 <= depth <= len(x) - c.batch_dims)
+        c.require_equal(x[: c.batch_dims], indices[: c.batch_dims])
+        return (*indices[:-1], *x[c.batch_dims + depth :])
+
+    def indexed(self, c: Call) -> Shape:
+        return c.operand(0).shape[c.batch_dims : c.batch_dims + c.operand(1).shape[-1]]
+
+    def favoured(self, c: Call) -> dict[int, Interval]:
+        return {1: _tuple_domain(self.indexed(c))}
+
+    def slack(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
+        return _tuple_slack(indices, self.indexed(c))
+
+    def compute(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
+        sizes, batches = self.indexed(c), prod(x.shape[: c.batch_dims])
+        places = (
+            _flat_places(indices, sizes).reshape(batches, -1) + prod(sizes) * torch.arange(batches)[:, None]
+        )
+        taken = x.reshape(batches * prod(sizes), -1)[places]
+        return taken.reshape(self.shape(c, tuple(x.shape), tuple(indices.shape)))
+
+
+class _Scatter(Operator):
+    """Subclasses say where, in the flattened data, each update goes."""
+
+    family = "Scatter"
+    since = 11
+    indices = (1,)
+    ranks = range(1, MAX_RANK + 1)
+    weight = 1.5
+
+    def draw_reduction(self, d: Draw) -> None:
+        names = [
+            "none",
+            *(["add", "mul"] if d.dtype != BOOL else []),
+            *(["max", "min"] if d.opset >= 18 else []),
+        ]
+        d.set(reduction=d.maybe(d.choice(names), 0.6))
+
+    def places(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def covers(self, c: Call) -> bool:
+        return c.reduction != "mean" and (c.dtype != BOOL or c.reduction not in ("add", "mul"))
+
+    def combine(self, c: Call, x: Tensor, indices: Tensor, updates: Tensor, reduction: str | None) -> Tensor:
+        places, flat, values = self.places(c, x, indices).flatten(), x.flatten(), updates.flatten()
+        if reduction in _REDUCERS:
+            return flat.scatter_reduce(0, places, values, _REDUCERS[reduction]).reshape(x.shape)
+        return flat.scatter(0, places, values).reshape(x.shape)
+
+    def compute(self, c: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return self.combine(c, x, indices, updates, c.reduction)
+
+    def writes(self, c: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return self.combine(c, torch.zeros(x.shape), indices, torch.ones(updates.shape), "add")
+
+    def unspecified(self, c: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor | None:
+        """ONNX forbids writing twice to a place; the others do not depend on how it is done."""
+        return None if c.reduction in _REDUCERS else self.writes(c, x, indices, updates) > 1
+
+    def peak(self, c: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor | None:
+        if c.reduction not in ("add", "mul"):
+            return None
+        least = int(c.reduction == "mul")
+        return self.compute(c, x.abs().clamp(min=least), indices, updates.abs().clamp(min=least))
+
+    def error(self, c: Call, y: Tensor, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor | None:
+        if c.reduction not in ("add", "mul"):
+            return None
+        return self.writes(c, x, indices, updates) * self.compute(c, x.abs(), indices, updates.abs())
+
+    def spread(self, c: Call, operands: Sequence[Any], masks: Sequence[Any]) -> Tensor:
+        return (self.combine(c, masks[0].double(), operands[1], masks[2].double(), "add") > 0) | masks[
+            1
+        ].any()
+
+
+@register
+class ScatterElements(_Scatter):
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        shape = [d.integer(1, dim) if d.chance(0.6) else dim for dim in x]
+        d.operand(shape, d.dtype_for("indices"), weight=True)
+        d.operand(shape)
+        d.set(axis=d.maybe(d.axis(len(x)), 0.8))
+        self.draw_reduction(d)
+
+    def shape(self, c: Call, x: Shape, indices: Shape, updates: Shape) -> Shape:
+        axis = c.from_front(c.axis, len(x))
+        c.require_equal(indices, updates)
+        c.require(len(indices) == len(x), *(n <= m for i, (n, m) in enumerate(zip(indices, x)) if i != axis))
+        return x
+
+    def domain(self, c: Call) -> dict[int, Interval]:
+        return {1: _tuple_domain((c.operand(0).shape[c.axis],))}
+
+    def places(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
+        return torch.arange(x.numel()).reshape(x.shape).gather(c.axis, indices.long() % x.shape[c.axis])
+
+
+@register
+class ScatterND(_Scatter):
+    def draw(self, d: Draw) -> None:
+        x = d.lead()
+        depth, rows = d.random.randint(1, len(x)), [d.integer(1, 3) for _ in range(d.choice((0, 1, 1, 2)))]
+        d.operand((*rows, depth), INT64, weight=True)
+        d.operand((*rows, *x[depth:]))
+        self.draw_reduction(d)
+
+    def shape(self, c: Call, x: Shape, indices: Shape, updates: Shape) -> Shape:
+        c.require(len(indices) > 0)
+        depth = c.settle(indices[-1])
+        c.require(depth <= len(x))
+        c.require_equal(updates, (*indices[:-1], *x[depth:]))
+        return x
+
+    def indexed(self, c: Call) -> Shape:
+        return c.operand(0).shape[: c.operand(1).shape[-1]]
+
+    def favoured(self, c: Call) -> dict[int, Interval]:
+        return {1: _tuple_domain(self.indexed(c))}
+
+    def slack(self, c: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return _tuple_slack(indices, self.indexed(c))
+
+    def places(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
+        return torch.arange(x.numel()).reshape(prod(self.indexed(c)), -1)[
+            _flat_places(indices, self.indexed(c)).flatten()
+        ]
+
+
+@register
+class OneHot(Operator):
+    since = 11
+    static = sizes = ("depth",)
+    dtypes = frozenset({DataType.INT32, INT64})
+    ranks = range(1, MAX_RANK)
+
+    def draw(self, d: Draw) -> None:
+        rank = len(d.lead())
+        d.set(depth=d.integer(1, 6), axis=d.maybe(d.axis(rank + 1)))
+        d.operand((2,), d.dtype_for("values"), weight=True)
+
+    def depth(self, c: Call) -> Any:
+        depth = c.depth[0] if isinstance(c.depth, list) else c.depth
+        return int(depth) if isinstance(depth, float) else depth
+
+    def shape(self, c: Call, x: Shape, values: Shape) -> Shape:
+        axis = c.from_front(c.axis, len(x) + 1)
+        c.require_equal(values, (2,))
+        return (*x[:axis], self.depth(c), *x[axis:])
+
+    def compute(self, c: Call, x: Tensor, values: Tensor) -> Tensor:
+        depth = self.depth(c)
+        hot = torch.where(x < 0, x + depth, x).unsqueeze(-1) == torch.arange(depth)
+        return torch.where(hot, values[1], values[0]).movedim(-1, c.axis)
+
+    def spread(self, c: Call, operands: Sequence[Any], masks: Sequence[Any]) -> Tensor:
+        return masks[0].unsqueeze(c.axis) | masks[1].any()
+
+
+@register
+class Compress(Movement):
+    since = 11
+    static = ("condition",)
+    ranks = range(1, MAX_RANK + 1)
+    takes_empty = False
+    weight = 0.5
+
+    def draw(self, d: Draw) -> None:
+        axis = d.maybe(d.axis(len(d.lead())), 0.7)
+        d.set(axis=axis, condition=[d.chance(0.7) for _ in range(d.random.randint(1, 4))])
+
+    def shape(self, c: Call, x: Shape) -> Shape:
+        axis = 0 if c.axis is None else c.from_front(c.axis, len(x))
+        x = (product(x),) if c.axis is None else x
+        c.require(len(c.condition) <= x[axis])
+        return (*x[:axis], sum(c.condition), *x[axis + 1 :])
+
+    def compute(self, c: Call, x: Tensor) -> Tensor:
+        kept = torch.tensor([place for place, keep in enumerate(c.condition) if keep])
+        return x.flatten()[kept] if c.axis is None else x.index_select(c.axis, kept)
+
+
+@register
+class ReverseSequence(Movement):
+    indices = (1,)
+    ranks = range(2, MAX_RANK + 1)
+    takes_empty = False
+    weight = 0.5
+
+    def draw(self, d: Draw) -> None:
+        batch = d.choice((0, 1))
+        d.operand((d.lead()[batch],), INT64, weight=True)
+        d.set(batch_axis=batch, time_axis=1 - batch)
+
+    def shape(self, c: Call, x: Shape, lengths: Shape) -> Shape:
+        c.require(len(x) >= 2, {c.batch_axis, c.time_axis} == {0, 1})
+        c.require_equal(lengths, (x[c.batch_axis],))
+        return x
+
+    def domain(self, c: Call) -> dict[int, Interval]:
+        return {1: Interval(0, c.operand(0).shape[c.time_axis])}
+
+    def compute(self, c: Call, x: Tensor, lengths: Tensor) -> Tensor:
+        x = x.transpose(0, c.time_axis)
+        times = torch.arange(x.shape[0])[:, None]
+        sources = torch.where(times < lengths, lengths - 1 - times, times)
+        return x[sources, torch.arange(x.shape[1])].transpose(0, c.time_axis)
