@@ -64,6 +64,10 @@ class Backend:
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
         raise NotImplementedError
 
+    def pass_family(self, name: str) -> str:
+        """For a pass that is listed under several names, the one that signatures use."""
+        return name
+
     def lossy_passes(self, program: bytes) -> list[str]:
         """Those that may change this program's results by design. Called outside the worker."""
         return []

@@ -71,6 +71,9 @@ class OnnxRuntime(Backend):
 
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
+        # Turn off two shortcuts that give up accuracy in quantized products.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+        options.add_session_config_entry("session.x64quantprecision", "1")
         name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, name)
         providers = ["CPUExecutionProvider"]
@@ -100,6 +103,9 @@ class OnnxRuntime(Backend):
             return np.frombuffer(data, ml_dtypes.bfloat16).reshape(y.shape())
 
         return list(map(unwrap, compiled.run_with_ort_values(None, {k: wrap(x) for k, x in inputs.items()})))
+
+    def pass_family(self, name: str) -> str:
+        return re.sub(r"L\d$|_\w+ExecutionProvider$", "", name)
 
     def lossy_passes(self, program: bytes) -> list[str]:
         """They round float weights, replace two quantizations by a third, and read Softmax off a table."""

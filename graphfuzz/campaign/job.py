@@ -10,7 +10,7 @@ from typing import Generic
 
 from graphfuzz.campaign.feedback import PASS_SIGNAL
 from graphfuzz.campaign.settings import Settings
-from graphfuzz.campaign.steering import avoids
+from graphfuzz.campaign.steering import avoids, suspects
 from graphfuzz.campaign.tasks import Failure, FuzzTask, Novelty, OwnFault, Report, Task, TriageTask
 from graphfuzz.errors import InputError, SetupError
 from graphfuzz.oracle.check import Result, check
@@ -33,6 +33,7 @@ class Job(ExitStack, Generic[C]):
         super().__init__()
         self.settings = settings
         self.kind = kind
+        self._supported: dict[str, set[str]] = defaultdict(set)  # features, by backend
         self._seen: dict[str, set[str]] = defaultdict(set)  # signals, by backend
         workers = self.enter_context(open_workers(settings.targets(), settings.limits(), scratch))
         self.workers = {worker.target.name: worker for worker in workers}
@@ -121,9 +122,10 @@ class Job(ExitStack, Generic[C]):
                     Failure(*where, result.verdict, symptom(result), result.detail, case.files())
                 )
         elif result.verdict == Verdict.UNSUPPORTED:
-            report.declined.update(case.features(result.outcome.place) if result.outcome.place else ())
+            report.declined.update(suspects(case, result.outcome.place, self._supported[task.backend]))
         else:
-            report.supported.update(case.features())
+            report.supported.update(features := case.features())
+            self._supported[task.backend] |= features
         if not result.verdict.is_judged:
             report.excuse = f"{result.verdict}: {result.detail}"
         report.verdicts[result.verdict.value] += 1

@@ -26,6 +26,7 @@ _INCIDENTAL |= {
     "nearest_mode",
     "extrapolation_value",
 }
+_ORDERED = {"Div", "Sub", "Pow"}  # a rewrite that ignores the order of their operands has a fault of its own
 _TEXT_BYTES = 20_000
 
 
@@ -83,6 +84,11 @@ def outline(case: GraphCase) -> Outline:
     steps, parts = _essential(case), set()
     for step in steps:
         name, notes = step.node.op_type, _telling_attributes(step)
+        feeders = [
+            other.node.op_type for value in step.operands for other in steps if value in other.node.outputs
+        ]
+        if name in _ORDERED and len(feeders) == 2:
+            notes.append(f"{feeders[0]} by {feeders[1]}")
         if len(steps) == 1 and step.op and step.operands:
             lead = step.operands[step.op.lead]
             dtype = _broad(case.run.cells[lead].dtype) if lead is not None else ""

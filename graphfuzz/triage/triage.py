@@ -65,7 +65,8 @@ def diagnose(kind: Kind[C], case: C, worker: Worker, level: str, seconds: float)
         return None
     smallest, result = reduced
     culprit = blame(smallest, worker, result.level)
-    name = signature(result, culprit, kind.outline(smallest))
+    families = list(dict.fromkeys(map(worker.backend.pass_family, culprit)))
+    name = signature(result, families, kind.outline(smallest))
     return Diagnosis(case, smallest, result, culprit, name, tuple(echoes))
 
 

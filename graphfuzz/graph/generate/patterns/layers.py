@@ -79,9 +79,9 @@ def gelu(g: Planter) -> None:
 
 @pattern()
 def tanh_gelu(g: Planter) -> None:
-    x = bias(g, g.input(1, 2, 3))
+    x = g.input(1, 2, 3)
     inner = g.Mul(g.Add(x, g.Mul(g.Pow(x, 3), 0.044715)), sqrt(2 / pi))
-    g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(inner), 1))
+    g.Abs(g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(inner), 1)))  # it is not fused as an output of the graph
 
 
 @pattern()
