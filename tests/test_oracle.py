@@ -161,6 +161,19 @@ def test_a_trap_is_excused_only_by_undefined_input():
     assert judge(case_from(text, a=[1], b=[2]).expected, crash).verdict == Verdict.CRASH
 
 
+def test_an_index_out_of_range_excuses_a_trap_even_if_nothing_is_gathered():
+    case = case_from("g (float[0,2] x, int64 i) => (float[0] y) { y = Gather<axis = 1>(x, i) }", x=[], i=5)
+    assert judge(case.expected, Outcome(failure=Failure.ERROR)).verdict == INCONCLUSIVE
+
+
+@pytest.mark.parametrize(
+    "node", ['Resize<mode = "linear">(x, "", s)', "ReduceL2<noop_with_empty_axes = 1>(x)"]
+)
+def test_integer_results_whose_rounding_onnx_leaves_open_are_not_judged(node):
+    case = case_from(f"g (int32[2] x) => (int32[2] y) <float[1] s = {{1.25}}> {{ y = {node} }}", x=[1, 8])
+    assert verdict_on(case, [2, 7]) == INCONCLUSIVE
+
+
 def test_declining_what_the_optimizer_made_is_an_error(worker):
     case = case_from("g (float[1] x) => (float[1] y) { y = Neg(x) }", x=[1])
     assert [r.verdict for r in check_everywhere(case, [worker("self-defeating")])] == [PASS, Verdict.ERROR]

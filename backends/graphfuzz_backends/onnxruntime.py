@@ -40,7 +40,7 @@ class OnnxRuntime(Backend):
         r"NOT_IMPLEMENTED : ",
         r"Opset \d+ is under development|only \*guarantees\* support for models stamped with",
         r"is not a registered function/op",
-        r"only supports|does not support|\bnot (yet )?supported|\b[Uu]nsupported\b",
+        r"only supports|does not support|is not defined for|\bnot (yet )?supported|\b[Uu]nsupported\b",
         r"Numpy_type \d+ can't be converted|No corresponding Numpy type",
     )
     places = (

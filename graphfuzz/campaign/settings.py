@@ -58,7 +58,8 @@ class Settings:
         from graphfuzz.graph.generate.options import Menu, Options  # which imports torch
 
         menu = Menu.parse(self.operators, self.exclude_operators, self.dtypes)
-        return Options(self.nodes, menu, always_solve=self.solver == "z3")
+        always_solve = self.solver == "z3"
+        return Options(self.nodes, menu, always_solve, patterns=not always_solve)
 
 
 def parse_options(options: Mapping[str, Any], base: Path = Path()) -> dict[str, Any]:

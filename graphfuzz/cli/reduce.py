@@ -34,7 +34,6 @@ def reduce(
     """Reduce a failing model, blame a pass, and write a finding's folder."""
     from graphfuzz.cli.replay import Replay
     from graphfuzz.graph.kind import GraphKind
-    from graphfuzz.graph.load.cases import load_cases
     from graphfuzz.triage.triage import triage
 
     seconds = parse_duration("time", time)
@@ -44,7 +43,7 @@ def reduce(
         models = [model for _, model in replay.models([path])]
         if len(models) > 1:
             raise InputError(f"{path} holds {len(models)} models; name one")
-        for case in load_cases(models[0], replay.loading(inputs, shapes, seed, max_elements)).values():
+        for case in replay.load(models[0], replay.loading(inputs, shapes, seed, max_elements)).values():
             for worker in replay.workers_for(models[0]):
                 if found is None:
                     results = check_everywhere(case, [worker])

@@ -8,7 +8,8 @@ from pathlib import Path
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_text
-from graphfuzz.graph.load.cases import Loading, unoptimized
+from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.load.cases import Loading, in_turn, load_cases, unoptimized
 from graphfuzz.graph.load.model import find_models
 from graphfuzz.graph.reference.run import MAX_ELEMENTS
 from graphfuzz.report.bug_report import FINDING_FILE
@@ -42,6 +43,12 @@ class Replay(ExitStack):
             for path in paths
             for model in find_models(path)
         ]
+
+    def load(self, model: Path, loading: Loading) -> dict[str, GraphCase]:
+        cases = load_cases(model, loading)
+        if len(cases) == 2 and model.with_name(FINDING_FILE).is_file():  # it took both to show the fault
+            return {" then ".join(cases): in_turn(*cases.values())}
+        return cases
 
     def workers_for(self, model: Path) -> list[Worker]:
         settings = self.settings

@@ -29,7 +29,6 @@ def repro(
 ) -> None:
     """Check models at every level of each backend: by default all, or the one that a finding records."""
     from graphfuzz.cli.replay import Replay
-    from graphfuzz.graph.load.cases import load_cases
 
     rows: list[tuple[dict[str, str], Result]] = []
     errors = []
@@ -38,7 +37,7 @@ def repro(
         models = replay.models(paths)
         for label, model in models:
             try:
-                cases = load_cases(model, loading)
+                cases = replay.load(model, loading)
             except InputError as error:
                 if len(models) == 1:
                     raise

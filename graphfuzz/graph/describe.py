@@ -13,6 +13,7 @@ from graphfuzz.graph.reference.expected import InTurn
 from graphfuzz.graph.reference.plan import Step, nested_nodes
 from graphfuzz.graph.shrink.structure import STAND_INS
 from graphfuzz.oracle.kind import Outline
+from graphfuzz_operators import Operator
 from graphfuzz_operators.dtypes import FLOAT, INTEGERS, NAMES
 
 # Attributes that follow from the shapes and dtypes, and so vary among the cases of one fault.
@@ -152,7 +153,9 @@ def _essential(case: GraphCase) -> list[Step]:
 
 
 def _telling_attributes(step: Step) -> list[str]:
-    incidental = _INCIDENTAL if step.op and "axes" not in step.op.static else _INCIDENTAL | {"axes"}
+    # `axes` tells something only where reduction could have spelled it away.
+    avoidable = step.op is not None and type(step.op).plainer is not Operator.plainer
+    incidental = _INCIDENTAL if avoidable else _INCIDENTAL | {"axes"}
     named = {
         name for name, attribute in step.node.attributes.items() if attribute.type != ir.AttributeType.GRAPH
     }

@@ -59,7 +59,7 @@ def check(
         and not worker.run(program, lowest).failure
     ):
         # It does support the program: what it declines is something that its own optimizer made.
-        outcome = replace(outcome, failure=Failure.ERROR)
+        outcome = replace(outcome, failure=Failure.ERROR, gist="declines what its optimizer made", origin="")
         judgement = judge(case.expected, outcome)
     wrong_value = judgement.mismatch and judgement.mismatch.aspect == "value"
     if wrong_value and level != lowest and (lossy := worker.backend.lossy_passes(program.code)):

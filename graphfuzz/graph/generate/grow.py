@@ -60,7 +60,7 @@ class Grower:
     def grow(self) -> "Grower":
         for _ in range(_ATTEMPTS_PER_NODE * self.options.nodes):
             try:
-                self._start() if not self.nodes else self._extend()
+                (self._extend if self.nodes else self._start)()
             except Invalid:
                 continue
             if not self.room:
@@ -71,18 +71,16 @@ class Grower:
         """With a case from the corpus, a pattern, or an operator drawn evenly, so that rare ones appear."""
         options = self.options
         self.opset = self.random.choice(options.menu.opsets(options.max_opset))
-        if options.corpus and self._chance(_CORPUS_SHARE):
+        can_plant = options.patterns and options.nodes > 1 and not self._allows_empty
+        if options.corpus and not options.always_solve and self._chance(_CORPUS_SHARE):
             recipe = Recipe(self.random.choice(options.corpus))
             self.opset = min(options.menu.opsets(options.max_opset), key=lambda n: abs(n - recipe.opset))
             self.plant(recipe.build, FLOAT, None, exact=False)
-        elif (
-            options.patterns and options.nodes > 1 and not self._allows_empty and self._chance(_PATTERN_SHARE)
-        ):
+        elif can_plant and self._chance(_PATTERN_SHARE):
             self._plant_pattern(None)
         else:
-            op, self.opset, dtype = min(
-                (self._some_start() for _ in range(4 if options.usage else 1)), key=self._usage
-            )
+            starts = [self._some_start() for _ in range(4 if options.usage else 1)]
+            op, self.opset, dtype = min(starts, key=self._usage)
             self._add_consumer(self._first_leaf(dtype, op.ranks), op)
 
     def _extend(self) -> None:

@@ -84,6 +84,28 @@ class Planter:
         slot.known = value
         return slot
 
+    def sketched(self, x: Slot, *names: str) -> tuple[Callable[..., Slot], list[Slot | None]]:
+        """A node on x as its spec draws it, of one of these operators or of any: its builder and operands."""
+        sketch = self.graph.some_sketch(x.type, self.choice(*names) if names else None)
+        operands = [
+            x
+            if role == "lead"
+            else (self.weight if role else self.other)(type_.shape, type_.dtype)
+            if type_
+            else None
+            for role, type_ in zip(sketch.roles, sketch.operands)
+        ]
+
+        def build(*slots: Slot | None) -> Slot:
+            results = self.node(sketch.op.name, *slots, outputs=sketch.output_count, **sketch.settings)
+            return results[0] if sketch.output_count > 1 else results
+
+        return build, operands
+
+    def any_of(self, x: Slot, *names: str) -> Slot:
+        build, operands = self.sketched(x, *names)
+        return build(*operands)
+
     def node(self, name: str, *operands: Any, outputs: int = 1, **settings: Any) -> Any:
         """An operand may be a number. Returns the result, or a list if there are several."""
         like = next((operand.dtype for operand in operands[::-1] if isinstance(operand, Slot)), self.dtype)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphfuzz.graph.reference.cell import Cell, any_or_none, to_cell, union
 from graphfuzz.graph.reference.plan import Step, nested_nodes
-from graphfuzz_operators.dtypes import FLOATS
+from graphfuzz_operators.dtypes import FLOATS, INTEGERS
 
 # Runs a model on named inputs, or raises.
 Runner: TypeAlias = Callable[[onnx.ModelProto, dict[str, Any]], Sequence[Any]]
@@ -65,7 +65,10 @@ class Borrowed:
     def evaluate(self, operands: Sequence[Cell]) -> list[Cell]:
         results = self.run(operands)
         nodes = [self.step.node, *nested_nodes(self.step.node)]
-        if any(node.op_type.startswith(_RANDOM) for node in nodes):
+        # A spec leaves out integers where ONNX does not say how the result is rounded, as for ReduceL2.
+        op, dtype = self.step.op, operands[0].dtype if operands else None
+        unclear = op is not None and dtype in INTEGERS - op.dtypes and results[0].dtype == dtype
+        if unclear or any(node.op_type.startswith(_RANDOM) for node in nodes):
             return [_without_trust(cell) for cell in results]
         for change in (torch.zeros_like, lambda x: ~x if x.dtype == torch.bool else x + 1, lambda x: x * -3):
             if any(cell.unjudged is not None for cell in operands):

@@ -33,8 +33,6 @@ def evaluate(
     op: Operator, call: Call, types: Sequence[TensorType], operands: Sequence[Cell | None], margin: float = 0
 ) -> Evaluated:
     """Compute in wide dtypes, then round to the declared ones. `margin` keeps off open boundaries."""
-    if all(0 in shape for _, shape in types):
-        return Evaluated([Cell(dtype, torch.zeros(shape, dtype=WIDE[dtype])) for dtype, shape in types])
     data: list[Any] = [cell and cell.data for cell in operands]
     masks = [cell and _unusable(op, cell) for cell in operands]
     violation = None
@@ -43,6 +41,9 @@ def evaluate(
             violation = violation or _unless_excused(Violation.DOMAIN, stray, masks[index])
             masks[index] = union(masks[index], stray)
             data[index] = move_inside(interval, data[index], stray)
+    if all(0 in shape for _, shape in types):
+        empty = [Cell(dtype, torch.zeros(shape, dtype=WIDE[dtype])) for dtype, shape in types]
+        return Evaluated(empty, violation, violation is not None and op.may_trap(call))
     tainted = any(mask is not None for mask in masks)
     inherited = _spread(op, call, data, masks) if tainted else [None] * len(types)
 

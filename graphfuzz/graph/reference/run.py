@@ -83,7 +83,13 @@ class Run:
             except NoMeaning:
                 return Evaluated(unknown, may_trap=doubtful)
         self._refuse_oversized(step, [shape for _, shape in types])
-        return evaluate(step.op, call, types, look_up(cells, step.operands), margin)
+        try:
+            return evaluate(step.op, call, types, look_up(cells, step.operands), margin)
+        except (RuntimeError, IndexError):
+            if not self.fallbacks:  # a generated case: the spec's fault must show
+                raise
+            step.op = None  # a corner of a user's model that torch refuses, such as an empty axis
+            return self._evaluate(step, margin)
 
     def _unfold(self, step: Step) -> Evaluated:
         inner = Run(self.plan, self.cells, self.fallbacks, self.max_elements)

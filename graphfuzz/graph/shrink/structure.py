@@ -12,6 +12,7 @@ from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit
 
 # What stands in for a node that a fault needs only to be there, simplest first.
 STAND_INS = ("Identity", "Neg", "Abs", "Not")
+_REPLACEMENTS = (*STAND_INS, "Transpose")  # which stands for any operator that only moves elements
 _ALONE_UP_TO = 60  # nodes
 
 
@@ -139,7 +140,7 @@ def simplify_operators(case: GraphCase) -> list[Edit]:
     return [
         edit(case, _stand_in, step, name, operand)
         for step in (steps if len(steps) > 1 else ())
-        for name in STAND_INS[: (*STAND_INS, step.node.op_type).index(step.node.op_type)]
+        for name in _REPLACEMENTS[: (*_REPLACEMENTS, step.node.op_type).index(step.node.op_type)]
         for operand in dict.fromkeys([*(v for v in step.operands if v is not None and v.producer()), None])
     ]
 
@@ -151,7 +152,8 @@ def _stand_in(editor: Editor, step: Step, name: str, operand: ir.Value | None) -
         source, array = editor.value(operand), editor.recorded(operand)
     else:
         array = editor.recorded(result)
-    if name != "Identity" and array.dtype.kind not in {"Neg": "fi", "Abs": "u", "Not": "b"}[name]:
+    kinds = {"Neg": "fi", "Abs": "u", "Not": "b"}.get(name, array.dtype.kind)
+    if array.dtype.kind not in kinds or (name == "Transpose" and operand is None):
         raise Refused
     if operand is None:
         source = editor.leaf(-array if name == "Neg" else ~array if name == "Not" else array, constant=False)

@@ -62,8 +62,10 @@ class Gemm(SumOfProducts):
         factors = (None, None, 1.0, 2.0, 0.0, *((0.5, -1.0) if d.dtype in FLOATS else ()))
         d.set(transA=transpose_a, transB=transpose_b, alpha=d.choice(factors), beta=d.choice(factors))
 
-    def covers(self, c: Call) -> bool:
-        return c.dtype in FLOATS or (c.alpha.is_integer() and c.beta.is_integer())
+    def unspecified(self, c: Call, *_: Any) -> Tensor | None:
+        """ONNX does not say how an integer times a fraction is rounded."""
+        whole = c.dtype in FLOATS or (c.alpha.is_integer() and c.beta.is_integer())
+        return None if whole else torch.tensor(True)
 
     def shape(self, c: Call, a: Shape, b: Shape, bias: Shape | None = None) -> Shape:
         c.require(len(a) == 2 or (len(a) > 0 and c.opset >= 29), len(b) == 2)

@@ -153,7 +153,7 @@ class Resize(Operator):
         cropping = c.coordinate_transformation_mode == _CROP
         c.require(not (c.sizes and c.scales), len(c.roi or ()) == 2 * len(c.sizes or c.scales) * cropping)
         c.require(not (cropping and (c.scales or c.antialias)), not (c.antialias and c.mode == "nearest"))
-        c.require(not c.exclude_outside or c.mode == "cubic")
+        c.require(not c.exclude_outside or c.mode == "cubic", c.mode == "nearest" or c.dtype in FLOATS)
         c.require(c.keep_aspect_ratio_policy in (None, "stretch") or bool(c.sizes and not cropping))
 
     def plainer(self, c: Call) -> dict[str, Any]:
@@ -172,8 +172,7 @@ class Resize(Operator):
         return {"axes": None, **settings}
 
     def covers(self, c: Call) -> bool:
-        known_mapping = c.coordinate_transformation_mode != "tf_half_pixel_for_nn"
-        return known_mapping and (c.mode == "nearest" or c.dtype in FLOATS)
+        return c.coordinate_transformation_mode != "tf_half_pixel_for_nn"
 
     def resized(self, c: Call, x: Shape) -> dict[int, tuple[Term, Any]]:
         """For each listed axis: its new size, and the scale if that is not simply their ratio."""
@@ -220,6 +219,8 @@ class Resize(Operator):
         return x.clone()
 
     def unspecified(self, c: Call, x: Tensor) -> Tensor | None:
+        if c.mode != "nearest" and c.dtype not in FLOATS:  # ONNX does not say how the result is rounded
+            return torch.tensor(True)
         masks = [axis.along(mask, x) for axis in self.axes(c) if (mask := axis.doubtful(c)).any()]
         return torch.stack(torch.broadcast_tensors(*masks)).any(0) if masks else None
 

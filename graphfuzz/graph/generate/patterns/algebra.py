@@ -72,23 +72,15 @@ def cast_chain(g: Planter) -> None:
 @pattern(None, weight=2)
 def common_subexpression(g: Planter) -> None:
     """Twice the same node, of any operator, so that a near miss makes two that only look alike."""
-    x = g.input(1, 2, 3, 4)
-    sketch = g.graph.some_sketch(x.type)
-    operands = [
-        x if role == "lead" else type_ and g.weight(type_.shape, type_.dtype)
-        for role, type_ in zip(sketch.roles, sketch.operands)
-    ]
+    build, operands = g.sketched(g.input(1, 2, 3, 4))
     for _ in range(2):
-        results = g.node(sketch.op.name, *operands, outputs=sketch.output_count, **sketch.settings)
-        g.Identity(results[0] if sketch.output_count > 1 else results)
+        g.Identity(build(*operands))
 
 
 @pattern(None, weight=2)
 def foldable(g: Planter) -> None:
     """Any operator, on constants alone."""
     x = g.input(0, 1, 2, 3, 4)
-    sketch = g.graph.some_sketch(x.type)
-    operands = [type_ and g.weight(type_.shape, type_.dtype) for type_ in sketch.operands]
-    results = g.node(sketch.op.name, *operands, outputs=sketch.output_count, **sketch.settings)
-    folded = results[0] if sketch.output_count > 1 else results
+    build, operands = g.sketched(x)
+    folded = build(*(g.weight(slot.shape, slot.dtype) if slot else None for slot in operands))
     g.Concat(g.Reshape(g.Cast(folded, to=int(x.dtype)), shape=[-1]), g.Reshape(x, shape=[-1]), axis=0)

@@ -13,17 +13,6 @@ def shuffle(g: Planter, x: Slot) -> Slot:
     return g.Transpose(x, perm=g.random.sample(range(len(x.shape)), len(x.shape)))
 
 
-def any_of(g: Planter, x: Slot, *names: str) -> Slot:
-    """A node on x as its spec draws it, of one of these operators or of any."""
-    sketch = g.graph.some_sketch(x.type, g.choice(*names) if names else None)
-    operands = [
-        x if role == "lead" else type_ and (g.weight if role else g.other)(type_.shape, type_.dtype)
-        for role, type_ in zip(sketch.roles, sketch.operands)
-    ]
-    results = g.node(sketch.op.name, *operands, outputs=sketch.output_count, **sketch.settings)
-    return results[0] if sketch.output_count > 1 else results
-
-
 def size_of(g: Planter, x: Slot, axis: int) -> Slot:
     return g.known(g.Gather(g.Shape(x), g.constant(axis)), x.shape[axis])
 
@@ -34,7 +23,7 @@ def between_transposes(g: Planter) -> None:
     x = shuffle(g, g.input(2, 3, 4, 4))
     assert x.producer is not None
     inverse = np.argsort(x.producer.call.perm).tolist()
-    y = any_of(g, x)
+    y = g.any_of(x)
     g.Transpose(y, perm=inverse) if len(y.shape) == len(inverse) else shuffle(g, y)
 
 
@@ -57,7 +46,7 @@ def chain_of_moves(g: Planter) -> None:
         ["Expand", "Tile", "Concat"],
     )
     for _ in range(g.choice(2, 3)):
-        x = any_of(g, x, *names)
+        x = g.any_of(x, *names)
 
 
 @pattern(None)

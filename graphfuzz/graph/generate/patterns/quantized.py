@@ -4,7 +4,6 @@ from onnx_ir import DataType
 
 from graphfuzz.graph.generate.draft import Slot
 from graphfuzz.graph.generate.patterns.layers import bias, convolution
-from graphfuzz.graph.generate.patterns.layout import any_of
 from graphfuzz.graph.generate.patterns.registry import pattern
 from graphfuzz.graph.generate.planter import Planter
 from graphfuzz_operators.dtypes import BOOL, FLOAT
@@ -33,7 +32,7 @@ def quantized_unary(g: Planter) -> None:
     through = parameters(g)
     x = round_trip(g, g.input(2, 3, 4, 4), through)
     moves = g.choice(0, 1)
-    y = any_of(g, x, *(_MOVERS if moves else _UNARY))
+    y = g.any_of(x, *(_MOVERS if moves else _UNARY))
     g.QuantizeLinear(y, *(through if moves else parameters(g, through[1].dtype))) if g.choice(
         0, 1, 1
     ) else g.Abs(y)
