@@ -53,7 +53,7 @@ class Kind(Protocol[C]):
         """Each lists edits that make a case strictly simpler. An edit gives None if it would not be valid."""
 
     def parts(self, case: C) -> Sequence[Callable[[], C | None]]:
-        """Edits that only leave nodes out."""
+        """Edits that only leave nodes out, or put bystanders in their place."""
 
     def traits(self, case: C, output: str = "") -> frozenset[str]:
         """What the case is made of, or only the part behind one output."""

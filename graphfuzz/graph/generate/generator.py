@@ -32,8 +32,13 @@ def generate(seed: str, options: Options) -> GraphCase:
             continue
         emitter = Emitter(draft, values)
         run = emitter.start_run()
-        if not search(run, emitter.leaves, values):
-            continue
+        try:
+            if not search(run, emitter.leaves, values):
+                continue
+        except InputError as error:
+            if draft.has_near_miss:  # it has changed the shape that a later node computes with
+                continue
+            raise AssertionError("the generator made an invalid graph") from error
         case = GraphCase(emitter.model, emitter.commit(run), run=run)
         if not draft.has_near_miss or _passes_checker(case):
             return (None if options.static else _make_dynamic(case, draft, values)) or case

@@ -72,7 +72,7 @@ def constant_values(case: GraphCase) -> set[ir.Value]:
 
 
 def parts(case: GraphCase) -> list[Edit]:
-    return drop_nodes(case) + inline_bodies(case)
+    return drop_nodes(case) + inline_bodies(case) + simplify_operators(case)
 
 
 def inline_bodies(case: GraphCase) -> list[Edit]:
