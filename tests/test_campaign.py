@@ -53,9 +53,9 @@ def is_gone(process):
 def test_five_planted_faults_make_exactly_five_findings(cli, tmp_path):
     operators = "Add,Sub,Abs,Div,Sin,Cos,Tanh"
     limits = "--timeout", "2s", "--memory", "250M", "--nodes", 2
-    ran = cli(*ON_PLANTED, "--operators", operators, *limits, "--cases", 400, "-o", tmp_path, "--json")
+    ran = cli(*ON_PLANTED, "--operators", operators, *limits, "--cases", 300, "-o", tmp_path, "--json")
     findings = ran.json["findings"]
-    assert (ran.status, ran.json["cases"], ran.json["untriaged"]) == (1, 400, 0)
+    assert (ran.status, ran.json["cases"], ran.json["untriaged"]) == (1, 300, 0)
     assert sorted((f["verdict"], f["operators"], f["culprit"]) for f in findings) == [
         ("crash", ["Sin"], []),
         ("out-of-memory", ["Tanh"], []),
@@ -135,6 +135,15 @@ def test_a_fault_of_our_own_is_counted_apart_and_the_batch_goes_on():
         report = job.perform(FuzzTask("onnxruntime", Knowledge(Guidance(), []), range(5), 600))
     assert report.verdicts.total() == 4
     assert [(fault.index, "ZeroDivisionError" in fault.trace) for fault in report.own_faults] == [(2, True)]
+
+
+def test_a_failing_case_counts_as_a_use_of_its_features():
+    settings = Settings(
+        ("planted",), seed=1, nodes=1, operators=("Sin",), dtypes=("float32",), plugins=(str(PLANTED),)
+    )
+    with Job(settings, GraphKind(settings.generation()), None) as job:
+        report = job.perform(FuzzTask("planted", Knowledge(Guidance(), []), range(1), 600))
+    assert (report.verdicts, report.supported.total()) == ({"crash": 1}, 1)
 
 
 def test_a_full_disk_stops_it_cleanly_and_it_resumes(cli, tmp_path):

@@ -23,7 +23,7 @@ from graphfuzz.triage.symptom import symptom
 from graphfuzz.triage.triage import diagnose, document, fingerprints
 
 _REDUCE_SECONDS = 120
-_REDRAWS = 5
+_REDRAWS = 10
 _TRACED_SHARE = 0.2  # tracing adds up to half to the time of a compile
 _FATAL = (InputError, SetupError, OSError)  # no other case would fare better
 
@@ -121,9 +121,9 @@ class Job(ExitStack, Generic[C]):
                 report.failures.append(
                     Failure(*where, result.verdict, symptom(result), result.detail, case.files())
                 )
-        elif result.verdict == Verdict.UNSUPPORTED:
+        if result.verdict == Verdict.UNSUPPORTED:
             report.declined.update(suspects(case, result.outcome.place, self._supported[task.backend]))
-        else:
+        else:  # a failing case counts too, or its features would be favoured as rare for ever
             report.supported.update(features := case.features())
             self._supported[task.backend] |= features
         if not result.verdict.is_judged:
