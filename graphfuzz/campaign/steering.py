@@ -10,7 +10,8 @@ from graphfuzz.oracle.kind import Case
 _SECOND_CHANCE = 0.02  # a decline may have been about one attribute, not the whole feature
 _HITS_BEFORE_AVOIDING = 3
 _MOST_SUSPECTS = 2
-_LEAST_SHARE = 0.05
+_DEADLY_COST = 20
+_LEAST_SHARE = 0.01
 
 
 def feature_weights(supported: Counter[str], declined: Counter[str]) -> dict[str, float]:
@@ -31,5 +32,7 @@ def suspects(case: Case, place: str, supported: Collection[str]) -> set[str]:
 
 def avoids(knowledge: Knowledge, traits: frozenset[str], random: Random) -> bool:
     """Whether to draw another case: a known fault in this one would hide any other."""
-    hits = max((hits for fault, hits in knowledge.faults if fault.traits <= traits), default=0)
-    return hits > _HITS_BEFORE_AVOIDING and random.random() > max(_HITS_BEFORE_AVOIDING / hits, _LEAST_SHARE)
+    matching = ((fault, hits) for fault, hits in knowledge.faults if fault.traits <= traits)
+    # A fault that kills the worker costs as much as many cases.
+    cost = max((hits * (_DEADLY_COST if fault.is_deadly else 1) for fault, hits in matching), default=0)
+    return cost > _HITS_BEFORE_AVOIDING and random.random() > max(_HITS_BEFORE_AVOIDING / cost, _LEAST_SHARE)

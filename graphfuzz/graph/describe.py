@@ -114,7 +114,7 @@ def describe(case: GraphCase) -> dict[str, Any]:
         "text": text if len(text) < _TEXT_BYTES else text[:_TEXT_BYTES] + "\n[...]",
         "files": {"model.onnxtxt": text.encode()} if whole else {},
         "drawing": _drawing(case),
-        "operators": list(dict.fromkeys(step.node.op_type for step in _essential(case))),
+        "operators": list(dict.fromkeys(step.node.op_type for step in case.run.plan.steps)),
     }
 
 

@@ -85,3 +85,7 @@ class Fingerprint:
     culprit: tuple[str, ...]
     level: str
     variant: str
+
+    @property
+    def is_deadly(self) -> bool:
+        return self.symptom.startswith(("crash", "timeout", "out-of-memory"))
