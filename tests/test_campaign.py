@@ -215,7 +215,7 @@ def test_options_come_from_a_file_and_flags_win(cli, tmp_path):
 
 def test_known_findings_are_counted_but_do_not_fail(cli, tmp_path):
     known, first = tmp_path / "known.toml", tmp_path / "first"
-    found = cli(*REWRITES, "--cases", 60, "-o", first, "--json").json["findings"]
+    found = cli(*REWRITES, "--cases", 300, "-o", first, "--json").json["findings"]
     known.write_text('# mine\n[[known]]\npattern = "SwapDiv"\nlink = "https://example.org/1"\n')
     assert (
         cli("report", first, "--known", known, "--json").json["known"][0]["link"] == "https://example.org/1"
@@ -223,7 +223,7 @@ def test_known_findings_are_counted_but_do_not_fail(cli, tmp_path):
     assert cli("known", first, "-o", known, "--json").json["added"] == 1
     assert known.read_text().startswith("# mine")
 
-    ran = cli(*REWRITES, "--cases", 60, "--seed", 2, "--known", known, "-o", tmp_path / "second", "--json")
+    ran = cli(*REWRITES, "--cases", 300, "--seed", 2, "--known", known, "-o", tmp_path / "second", "--json")
     assert (ran.status, ran.json["findings"]) == (0, [])
     assert {f["id"] for f in ran.json["known"]} == {f["id"] for f in found}
     assert not list(tmp_path.glob("second/findings/*"))
