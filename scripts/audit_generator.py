@@ -7,9 +7,10 @@ import numpy as np
 import onnx
 import torch
 
+from graphfuzz.errors import InputError
 from graphfuzz.graph.generate.emit import Emitter
 from graphfuzz.graph.generate.generator import generate
-from graphfuzz.graph.generate.grow import Grower
+from graphfuzz.graph.generate.grow import Grower, Stuck
 from graphfuzz.graph.generate.options import Options
 from graphfuzz.graph.reference.cell import to_cell
 from graphfuzz.graph.reference.run import Run
@@ -28,7 +29,8 @@ def audit_validity(count: int) -> None:
             invalid += 1
             print(index, error)
         results = [value for step in case.run.plan.steps for value in step.node.outputs]
-        misshapen += any(case.run.cells[value].type.shape != value.shape for value in results)
+        dims = (pair for v in results for pair in zip(v.shape, case.run.cells[v].type.shape, strict=True))
+        misshapen += any(isinstance(declared, int) and declared != size for declared, size in dims)
         if index % 10 == 0:
             unstable += generate(f"audit/{index}", Options()).files() != case.files()
     print(f"{count} models: {invalid} invalid, {misshapen} differ in shape from the reference")
@@ -45,16 +47,24 @@ def audit_search(count: int, nodes: int) -> None:
     seen = seed = 0
     while seen < count:
         seed += 1
-        draft, random = Grower(Random(seed), Options(nodes)).grow(), np.random.default_rng(seed)
+        try:
+            draft, random = Grower(Random(seed), Options(nodes)).grow(), np.random.default_rng(seed)
+        except Stuck:
+            continue
         if not is_domain_limited(draft):
             continue
         seen += 1
         emitter = Emitter(draft, random)
         start = emitter.start_run()
         plain = {value: to_cell(ordinary_values(random, cell.type)) for value, cell in emitter.leaves.items()}
+        try:
+            first = emitter.start_run().complete()
+        except InputError:  # a near miss has made the graph itself invalid
+            seen -= 1
+            continue
         valid["plain sampling"] += not Run(start.plan, start.cells | plain).complete().violations
         valid["search from plain sampling"] += search(Run(start.plan, start.cells | plain), plain, random)
-        valid["first draw"] += not emitter.start_run().complete().violations
+        valid["first draw"] += not first.violations
         valid["search"] += search(start, emitter.leaves, random)
     shares = ", ".join(f"{method} {n / count:.1%}" for method, n in valid.items())
     print(f"{nodes} nodes, {count} of {seed} graphs have a domain-limited operator: {shares}")

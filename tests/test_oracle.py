@@ -164,6 +164,11 @@ def test_a_trap_is_excused_only_by_undefined_input():
 def test_an_index_out_of_range_excuses_a_trap_even_if_nothing_is_gathered():
     case = case_from("g (float[0,2] x, int64 i) => (float[0] y) { y = Gather<axis = 1>(x, i) }", x=[], i=5)
     assert judge(case.expected, Outcome(failure=Failure.ERROR)).verdict == INCONCLUSIVE
+    text = "g (float[0] x, int64[1] i, float u) => (float[0] y) { y = ScatterND(x, i, u) }"
+    assert (
+        judge(case_from(text, x=[], i=[0], u=1).expected, Outcome(failure=Failure.CRASH)).verdict
+        == INCONCLUSIVE
+    )
 
 
 @pytest.mark.parametrize(

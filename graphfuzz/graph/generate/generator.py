@@ -51,12 +51,13 @@ def _make_dynamic(case: GraphCase, draft: Grower, values: np.random.Generator) -
         return with_symbolic_dims(case, random, values, draft.solver_context)
     name = random.choice(CONTROL_FLOW)
     if random.random() < _CONTROL_FLOW_SHARE and name in draft.options.menu.operators and draft.keeps(name):
-        return with_control_flow(case, name, random)
+        wrapped = with_control_flow(case, name, random)
+        return wrapped if wrapped and _passes_checker(wrapped) else None
     return None
 
 
 def _passes_checker(case: GraphCase) -> bool:
-    """A near miss can combine attributes that no spec would draw together."""
+    """For what no spec vouches for: a near miss's mix of attributes, or the dtypes that an If takes."""
     try:
         onnx.checker.check_model(case.onnx_bytes, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):

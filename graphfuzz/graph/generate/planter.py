@@ -144,7 +144,8 @@ class Planter:
             results = op.infer(call, clear=True)
         except (TypeError, IndexError, ValueError, ZeroDivisionError):
             raise Invalid from None  # specs expect what ONNX's checker lets through; a near miss may not be
-        if not op.covers(call) or any(result.dtype not in options.menu.dtypes for result in results):
+        allowed = (options.menu.dtypes & signature.output(index).dtypes for index in range(len(results)))
+        if not op.covers(call) or any(result.dtype not in dtypes for result, dtypes in zip(results, allowed)):
             raise Invalid
         if not all(0 < prod(shape) <= _MAX_ELEMENTS for _, shape in filter(None, (*types, *results))):
             raise Invalid

@@ -41,14 +41,14 @@ def evaluate(
             violation = violation or _unless_excused(Violation.DOMAIN, stray, masks[index])
             masks[index] = union(masks[index], stray)
             data[index] = move_inside(interval, data[index], stray)
+    slack = op.slack(call, *widen(data)) if type(op).slack is not Operator.slack else None
+    stray = None if slack is None else any_or_none(~(slack > margin))
     if all(0 in shape for _, shape in types):
+        violation = violation or (None if stray is None else Violation.DOMAIN)
         empty = [Cell(dtype, torch.zeros(shape, dtype=WIDE[dtype])) for dtype, shape in types]
         return Evaluated(empty, violation, violation is not None and op.may_trap(call))
     tainted = any(mask is not None for mask in masks)
     inherited = _spread(op, call, data, masks) if tainted else [None] * len(types)
-
-    slack = op.slack(call, *widen(data)) if type(op).slack is not Operator.slack else None
-    stray = None if slack is None else any_or_none(~(slack > margin))
     if stray is not None:
         violation = violation or _unless_excused(Violation.DOMAIN, stray, inherited[0])
     overflow = any_or_none(exceeds(op.peak(call, *widen(data)), working_dtype(op, types[0].dtype)))
