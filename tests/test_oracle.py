@@ -179,6 +179,11 @@ def test_integer_results_whose_rounding_onnx_leaves_open_are_not_judged(node):
     assert verdict_on(case, [2, 7]) == INCONCLUSIVE
 
 
+def test_a_neighbour_of_weight_zero_can_still_spoil_an_interpolation():
+    text = 'g (float[2] x) => (float[4] y) <float[1] s = {2}> { y = Resize<mode = "linear">(x, "", s) }'
+    assert verdict_on(case_from(text, x=[1, np.nan]), [np.nan] * 4) == INCONCLUSIVE
+
+
 def test_declining_what_the_optimizer_made_is_an_error(worker):
     case = case_from("g (float[1] x) => (float[1] y) { y = Neg(x) }", x=[1])
     assert [r.verdict for r in check_everywhere(case, [worker("self-defeating")])] == [PASS, Verdict.ERROR]

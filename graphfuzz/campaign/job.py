@@ -115,12 +115,11 @@ class Job(ExitStack, Generic[C]):
     def _record(
         self, index: int, case: C, result: Result, task: FuzzTask, worker: Worker, report: Report
     ) -> None:
-        if result.verdict.is_finding:
-            if not self._is_repeat(case, result, task, worker, report):
-                where = index, result.backend, result.level
-                report.failures.append(
-                    Failure(*where, result.verdict, symptom(result), result.detail, case.files())
-                )
+        if result.verdict.is_finding and not self._is_repeat(case, result, task, worker, report):
+            where = index, result.backend, result.level
+            report.failures.append(
+                Failure(*where, result.verdict, symptom(result), result.detail, case.files())
+            )
         if result.verdict == Verdict.UNSUPPORTED:
             report.declined.update(suspects(case, result.outcome.place, self._supported[task.backend]))
         else:  # a failing case counts too, or its features would be favoured as rare for ever

@@ -224,6 +224,13 @@ class Resize(Operator):
         masks = [axis.along(mask, x) for axis in self.axes(c) if (mask := axis.doubtful(c)).any()]
         return torch.stack(torch.broadcast_tensors(*masks)).any(0) if masks else None
 
+    def spread(self, c: Call, operands: Any, masks: Any) -> Any:
+        """Kernels differ in which neighbours they multiply by zero, and one that is not judged may be NaN."""
+        changed = [axis.index for axis in self.axes(c)]
+        if c.mode == "nearest" or not changed:
+            return super().spread(c, operands, masks)
+        return masks[0].any(changed, keepdim=True)
+
     def error(self, c: Call, y: Tensor, x: Tensor) -> Tensor | None:
         axes = self.axes(c)
         if c.mode == "nearest" or not axes:
