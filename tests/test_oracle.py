@@ -184,6 +184,12 @@ def test_a_neighbour_of_weight_zero_can_still_spoil_an_interpolation():
     assert verdict_on(case_from(text, x=[1, np.nan]), [np.nan] * 4) == INCONCLUSIVE
 
 
+def test_a_term_that_is_fused_into_a_product_may_absorb_its_additions():
+    text = "g (float[99] a, float[99] b, float c) => (float y) { p = MatMul(a, b) y = Add(p, c) }"
+    case = case_from(text, a=[0.9] * 99, b=[1] * 99, c=2.0**24)
+    assert (verdict_on(case, 2.0**24), verdict_on(case, 2.0**24 * 1.001)) == (PASS, WRONG)
+
+
 def test_declining_what_the_optimizer_made_is_an_error(worker):
     case = case_from("g (float[1] x) => (float[1] y) { y = Neg(x) }", x=[1])
     assert [r.verdict for r in check_everywhere(case, [worker("self-defeating")])] == [PASS, Verdict.ERROR]

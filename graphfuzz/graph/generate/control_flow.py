@@ -74,7 +74,7 @@ def _carried(step: Step, case: GraphCase) -> int | None:
 
 
 def _copy(node: ir.Node, inputs: Any, types: list[TensorType]) -> ir.Node:
-    outputs = [typed_value(f"inner{index}", type_) for index, type_ in enumerate(types)]
+    outputs = [typed_value(f"b{index}", type_) for index, type_ in enumerate(types)]
     return ir.Node("", node.op_type, inputs, list(node.attributes.values()), outputs=outputs, name="inner")
 
 

@@ -20,6 +20,8 @@ from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.reference.run import Run
 from graphfuzz_operators import Call, Operator
 from graphfuzz_operators.dtypes import EPSILON, FLOATS, LIMITS, TINY
+from graphfuzz_operators.products import SumOfProducts
+from graphfuzz_operators.rounding import accumulated
 from graphfuzz_operators.spec import as_list
 
 WIDENING = 4  # an element is wrong only if it is this many times further out than any rerun
@@ -38,6 +40,8 @@ class Envelope:
         self._count = 2 * pairs + len(self._fixed)
         self._random = torch.Generator().manual_seed(pairs)
         self._reruns: dict[ir.Value, Tensor] = {}  # stacked; only for floats that rounding can move
+
+        self._additions: dict[ir.Value, float] = {}  # the ulps that the sum behind a value may lose
 
         plan = reference.plan
         readers = Counter([*(value for step in plan.steps for value in step.reads), *plan.graph.outputs])
@@ -132,6 +136,12 @@ class Envelope:
             ]
 
         errors = per_output(op.error(call, centres[0], *widen(central)) if inexact else None, len(outputs))
+        if isinstance(op, SumOfProducts):
+            self._additions[outputs[0]] = accumulated(op.terms(call))
+        elif op.additive and errors[0] is not None:
+            # Fused into a Conv or MatMul, the other term starts the sum: each addition rounds at its size.
+            self._additions[outputs[0]] = ulps = max(self._additions.get(value, 1) for value in step.reads)
+            errors = [errors[0] * ulps]
         for i, (value, jump, pole) in enumerate(zip(outputs, near_zero(op.gap), near_zero(op.slack))):
             self._distrust(value, union(jump, pole))
             self._record(value, [result[i] for result in results], errors[i], op.precision)
