@@ -69,13 +69,11 @@ class Menu:
     @cache  # noqa: B019
     def choices(self, opset: int, dtype: DataType, rank: int | None) -> tuple[list[Operator], list[float]]:
         """The operators that take such a lead operand, with their cumulative weights."""
-        operators = [
-            op
-            for op in self.specs()
-            if op.weight
-            and dtype in lead_dtypes(op, opset) & self.dtypes
-            and (rank is None or rank in op.ranks)
-        ]
+        if rank is None:
+            candidates = self.specs() if dtype in self.dtypes else []
+            operators = [op for op in candidates if op.weight and dtype in lead_dtypes(op, opset)]
+        else:
+            operators = [op for op in self.choices(opset, dtype, None)[0] if rank in op.ranks]
         return operators, list(accumulate(op.weight for op in operators))
 
 

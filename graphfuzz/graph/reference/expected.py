@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 from torch import Tensor
 
 from graphfuzz.graph.reference.cell import Cell
@@ -57,8 +58,8 @@ class ExpectedOutputs:
         return Envelope(self.run, pairs=6, thorough=True)
 
     def _allowed(self, envelope: Envelope) -> list[Allowed]:
-        outputs = self.run.plan.graph.outputs
-        return [_allow(value, envelope.run.cells[value], envelope.allowed_error(value)) for value in outputs]
+        cells = [(value, envelope.run.cells[value]) for value in self.run.plan.graph.outputs]
+        return [_allow(value, cell, _rounded(cell, envelope.allowed_error(value))) for value, cell in cells]
 
 
 class InTurn:
@@ -82,24 +83,30 @@ def _can_trap(step: Step, run: Run) -> bool:
     return step.op is None or call is None or step.op.may_trap(call)
 
 
-def _few_ulps(cell: Cell) -> Tensor | None:
-    return (
-        _FEW_ULPS * EPSILON[cell.dtype] * cell.data.abs().nan_to_num(posinf=0)
-        if cell.dtype in FLOATS
-        else None
-    )
+def _few_ulps(cell: Cell) -> NDArray[np.float64] | None:
+    if cell.dtype not in FLOATS:
+        return None
+    size = np.abs(cell.data.numpy())
+    if cell.infinite or cell.unjudged is not None:
+        size = np.nan_to_num(size, posinf=0)
+    return np.asarray(_FEW_ULPS * EPSILON[cell.dtype] * size)
 
 
-def _allow(value: ir.Value, cell: Cell, error: Tensor | None) -> Allowed:
+def _rounded(cell: Cell, error: Tensor | None) -> NDArray[np.float64] | None:
+    """The compiler's result is rounded too."""
+    if error is None or (floor := _few_ulps(cell)) is None:
+        return None
+    return np.asarray(np.maximum(error.numpy(), floor * (error.numpy() > 0)))
+
+
+def _allow(value: ir.Value, cell: Cell, error: NDArray[np.float64] | None) -> Allowed:
     array = cell.to_numpy()
     if not cell.shape_known or not isinstance(array, np.ndarray):
         return Allowed(value.name or "", None)
     if array.dtype.kind in "US":
         array = array.astype(str).astype(object)
-    if error is not None and (floor := _few_ulps(cell)) is not None:
-        error = error.maximum(floor * (error > 0))  # the compiler's result is rounded too
     unjudged = None if cell.unjudged is None else cell.unjudged.numpy()
-    return Allowed(value.name or "", array, None if error is None else error.numpy(), unjudged)
+    return Allowed(value.name or "", array, error, unjudged)
 
 
 def _overrule(allowed: Allowed, stored: Any) -> Allowed:

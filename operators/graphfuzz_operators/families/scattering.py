@@ -37,7 +37,7 @@ def _tuple_slack(indices: Tensor, sizes: Shape) -> Tensor:
 def _flat_places(indices: Tensor, sizes: Shape) -> Tensor:
     places = indices.new_zeros(indices.shape[:-1], dtype=torch.int64)
     for size, column in zip(sizes, indices.unbind(-1)):
-        places = places * size + column.long() % size
+        places = places * size + column.long() % max(size, 1)
     return places
 
 
