@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
+import sys
+import textwrap
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,6 +16,8 @@ BUILT_IN = {
     "onnxruntime": "graphfuzz_backends.onnxruntime:OnnxRuntime",
     "tvm": "graphfuzz_backends.tvm:Tvm",
     "torch": "graphfuzz_backends.torch:TorchCompile",
+    "openvino": "graphfuzz_backends.openvino:OpenVino",
+    "command": "graphfuzz_backends.command:Command",
 }
 
 
@@ -31,12 +37,19 @@ class Backend:
 
     name: ClassVar[str]
     module: ClassVar[str]  # installed, if this can be imported
+    package: ClassVar[str] = ""  # its name in the package index, for NAME@RELEASE
     install_hint: ClassVar[str] = ""
+    needs_gpu: ClassVar[bool] = False
     language: ClassVar[str] = "onnx"  # of the programs that it takes: "onnx" or "torch"
     levels: ClassVar[tuple[str, ...]]  # from the least optimized to the most
     rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
     native_library: ClassVar[str] = ""  # a pattern for the name of the one whose coverage guides a campaign
     timeout: ClassVar[float] = 60.0  # seconds, for a generated case
+    helpers: ClassVar[tuple[Callable[..., Any], ...]] = ()  # functions that the stages call
+    # A level without the code under test. What fails there too is someone else's fault.
+    control: ClassVar[str] = ""
+    # What NAME@... holds, if that is no release or interpreter but an argument of the constructor.
+    argument: ClassVar[str] = ""
 
     # Patterns for messages in which the compiler declines a program in so many words.
     declines: ClassVar[tuple[str, ...]] = ()
@@ -47,6 +60,18 @@ class Backend:
     boilerplate: ClassVar[tuple[str, ...]] = ()
     # What to call the place of a fault that no pass can be blamed for, by the stage in which it shows.
     stages: ClassVar[dict[str, str]] = {"import": "import", "compile": "code generation", "run": "kernel"}
+
+    def lacks(self) -> str:
+        """What this machine lacks besides `module`, such as "needs a CUDA device". Imports no compiler."""
+        return ""
+
+    def spelled_out(self) -> str:
+        """Its `argument`, in a form that means the same in any folder."""
+        return ""
+
+    def requirements(self, release: str) -> list[str]:
+        """What to install beside that release of `package`."""
+        return ["numpy", "ml_dtypes"]
 
     def start(self) -> Release:
         """Import and set up the compiler, once in each worker."""
@@ -63,6 +88,10 @@ class Backend:
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
         raise NotImplementedError
+
+    def script(self) -> str:
+        """Source that defines the three stages."""
+        return source_of(*self.helpers, self.load, self.build, self.execute)
 
     def pass_family(self, name: str) -> str:
         """For a pass that is listed under several names, the one that signatures use."""
@@ -88,17 +117,24 @@ class Backend:
         """Drop what a case has left behind."""
 
 
-def find_backend(source: str) -> Backend:
+def source_of(*functions: Callable[..., Any]) -> str:
+    sources = (textwrap.dedent(inspect.getsource(function)) for function in functions)
+    return "\n\n".join(source.removeprefix("@staticmethod\n") for source in sources)
+
+
+def find_backend(source: str, *argument: str) -> Backend:
     """From `module:Class` or `path/to/file.py:Class`."""
     place, _, name = source.rpartition(":")
-    return getattr(import_place(place), name)()
+    return getattr(import_place(place), name)(*argument)
 
 
+@cache
 def import_place(place: str) -> Any:
     if not place.endswith(".py"):
         return importlib.import_module(place)
     spec = importlib.util.spec_from_file_location(f"graphfuzz_plugin_{Path(place).stem}", place)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module  # where `inspect` and dataclasses look for it
     spec.loader.exec_module(module)
     return module

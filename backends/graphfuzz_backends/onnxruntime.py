@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from graphfuzz_backends.backend import Backend, Release
-
-# The newest opset that each release takes, from that release on.
-_OPSETS = {(1, 0): 13, (1, 12): 17, (1, 14): 18, (1, 15): 19, (1, 17): 20, (1, 18): 21, (1, 21): 22}
-_OPSETS.update({(1, 23): 23, (1, 32): 28})
 
 # The log names these only by the transformer that holds them. Unknown names are ignored.
 _RULES = """
@@ -22,15 +19,29 @@ _RULES = """
 """
 # Clean-ups often only clear the way for the pass that is at fault, so they are blamed last.
 _CLEAN_UP = re.compile("Eliminat|ConstantFolding|ConstantSharing")
-# An ONNX model of one Relu.
+# An ONNX model of one Relu. Its last byte is the opset.
 _SMALLEST_MODEL = bytes.fromhex(
     "08073a2d0a0e0a0178120179220452656c753a001201675a0b0a017812060a0408011200620b0a01"
     "7912060a040801120042040a00100d"
 )
 
 
+def open_session(model: bytes, level: str, disabled: Sequence[str], providers: Sequence[Any]) -> Any:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    # Turn off two shortcuts that give up accuracy in quantized products.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, name)
+    return ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
+
+
 class OnnxRuntime(Backend):
-    name = module = "onnxruntime"
+    name = module = package = "onnxruntime"
+    helpers = (open_session,)
     install_hint = "pip install onnxruntime"
     levels = ("none", "basic", "extended", "layout", "all")
     timeout = 20.0
@@ -57,29 +68,24 @@ class OnnxRuntime(Backend):
     )
     stages = {**Backend.stages, "compile": "session creation"}  # noqa: RUF012
 
+    def requirements(self, release: str) -> list[str]:
+        old = [int(part) for part in re.findall(r"\d+", release)[:2]] < [1, 19]
+        return ["numpy<2" if old else "numpy", "ml_dtypes"]
+
     def start(self) -> Release:
         import onnxruntime as ort
 
-        number = tuple(int(part) for part in ort.__version__.split(".")[:2])
         has_layout = hasattr(ort.GraphOptimizationLevel, "ORT_ENABLE_LAYOUT")
         levels = [level for level in self.levels if level != "layout" or has_layout]
-        return Release(ort.__version__, levels, max(v for since, v in _OPSETS.items() if since <= number))
+        newest = 13
+        with suppress(Exception):  # asked, since a build's version number does not tell
+            while newest < 100 and self.build(_SMALLEST_MODEL[:-1] + bytes([newest + 1]), "none", []):
+                newest += 1
+        return Release(ort.__version__, levels, newest)
 
     @staticmethod
     def build(model: bytes, level: str, disabled: Sequence[str]) -> Any:
-        import onnxruntime as ort
-
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
-        # Turn off two shortcuts that give up accuracy in quantized products.
-        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
-        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, name)
-        providers = ["CPUExecutionProvider"]
-        return ort.InferenceSession(
-            model, options, providers, disabled_optimizers=disabled, enable_fallback=0
-        )
+        return open_session(model, level, disabled, ["CPUExecutionProvider"])
 
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
@@ -90,6 +96,9 @@ class OnnxRuntime(Backend):
         import ml_dtypes
         import numpy as np
         from onnxruntime import OrtValue
+
+        if not hasattr(OrtValue, "tensor_size_in_bytes"):
+            raise NotImplementedError("this release does not support bfloat16 arrays in Python")
 
         def wrap(x: Any) -> Any:
             if x.dtype == ml_dtypes.bfloat16:

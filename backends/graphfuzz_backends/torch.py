@@ -14,7 +14,7 @@ from graphfuzz_backends.backend import Backend, Release
 
 
 class TorchCompile(Backend):
-    name = module = "torch"
+    name = module = package = "torch"
     language = "torch"
     levels = ("eager", "aot_eager", "inductor", "inductor-cuda")
     timeout = 300.0

@@ -20,8 +20,44 @@ _OPTIONAL_PASSES = """
 """
 
 
+def compile_module(
+    module: Any, target: Any, fuse: bool, extra: bool, disabled: Sequence[str], instruments: Sequence[Any]
+) -> Any:
+    import tvm
+    from tvm import relax
+
+    @tvm.instrument.pass_instrument
+    class Skip:
+        def should_run(self, module: Any, info: Any) -> bool:
+            return info.name not in disabled
+
+    passes = ["DecomposeOpsForInference"]  # batch_norm cannot be built without it
+    if extra:
+        passes += [
+            "CanonicalizeBindings",
+            "EliminateCommonSubexpr",
+            "FoldConstant",
+            "CombineParallelMatmul",
+            "AdjustMatmulOrder",
+            "ExpandMatmulOfSum",
+            "ReorderPermuteDimsAfterConcat",
+            "ReorderTakeAfterMatmul",
+            "RemoveRedundantReshape",
+            "FuseTransposeMatmul",
+            "DeadCodeElimination",
+        ]
+    pipeline = relax.get_default_pipeline(target) if fuse else "default"
+    instruments = [Skip()] if disabled else list(instruments)
+    with target, tvm.transform.PassContext(config={"tirx.disable_assert": True}, instruments=instruments):
+        for name in passes:
+            module = getattr(relax.transform, name)()(module)
+        return tvm.compile(module, target, relax_pipeline=pipeline)
+
+
 class Tvm(Backend):
     name = module = "tvm"
+    package = "apache-tvm"
+    helpers = (compile_module,)
     install_hint = "install graphfuzz with its `tvm` extra"
     levels = ("unfused", "fused", "fused-O3", "extra")
     rare_levels = ("fused-O3",)
@@ -39,6 +75,11 @@ class Tvm(Backend):
     places = (r"not supported for frontend ONNX: (\w+)", r"Error converting operator (\w+)")
     boilerplate = (r"^function\.pxi.*",)
     stages = {**Backend.stages, "run": "import or kernel"}  # noqa: RUF012
+
+    def requirements(self, release: str) -> list[str]:
+        """With the apache-tvm-ffi that pip would pick, 0.25 does not import and later ones can crash."""
+        pins = {"0.25": "==0.1.12", "0.26": "==0.1.14.post1", "0.27": "==0.1.14.post1"}
+        return [f"apache-tvm-ffi{pins.get('.'.join(release.split('.')[:2]), '')}", "onnx<2"]
 
     def start(self) -> Release:
         os.environ["TVM_NUM_THREADS"] = "1"
@@ -59,35 +100,11 @@ class Tvm(Backend):
     @staticmethod
     def build(model: Any, level: str, disabled: Sequence[str], instruments: Sequence[Any] = ()) -> Any:
         import tvm
-        from tvm import relax
 
-        @tvm.instrument.pass_instrument
-        class Skip:
-            def should_run(self, module: Any, info: Any) -> bool:
-                return info.name not in disabled
-
-        passes = ["DecomposeOpsForInference"]  # batch_norm cannot be built without it
-        if level == "extra":
-            passes += [
-                "CanonicalizeBindings",
-                "EliminateCommonSubexpr",
-                "FoldConstant",
-                "CombineParallelMatmul",
-                "AdjustMatmulOrder",
-                "ExpandMatmulOfSum",
-                "ReorderPermuteDimsAfterConcat",
-                "ReorderTakeAfterMatmul",
-                "RemoveRedundantReshape",
-                "FuseTransposeMatmul",
-                "DeadCodeElimination",
-            ]
         target = tvm.target.Target({"kind": "llvm", "opt-level": 3 if level.endswith("O3") else 0})
-        pipeline = "default" if level == "unfused" else relax.get_default_pipeline(target)
-        instruments = [Skip()] if disabled else list(instruments)
-        with target, tvm.transform.PassContext(config={"tirx.disable_assert": True}, instruments=instruments):
-            for name in passes:
-                model = getattr(relax.transform, name)()(model)
-            return relax.VirtualMachine(tvm.compile(model, target, relax_pipeline=pipeline), tvm.cpu())
+        fuse = level != "unfused"
+        compiled = compile_module(model, target, fuse, level == "extra", disabled, instruments)
+        return tvm.relax.VirtualMachine(compiled, tvm.cpu())
 
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:

@@ -106,7 +106,11 @@ class _Channel:
 
 
 def _answer(backend: Backend, channel: _Channel) -> None:
-    request, arrays = channel.receive()
+    try:
+        request, arrays = channel.receive()
+    except ImportError as error:  # an input's dtype needs a package that this interpreter lacks
+        channel.send(_failure(error))
+        return
 
     def is_good() -> bool:
         channel.send(*_run(backend, request, arrays))
@@ -124,13 +128,13 @@ def _answer(backend: Backend, channel: _Channel) -> None:
         channel.send({"passes": backend.optional_passes(request["level"])})
 
 
-def serve(source: str, parent: int) -> None:
+def serve(parent: int, source: str, *argument: str) -> None:
     die_with_parent(parent)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     channel = _Channel()
     faulthandler.enable()
     try:
-        backend = find_backend(source)
+        backend = find_backend(source, *argument)
         channel.send(backend.start()._asdict())
     except Exception as error:
         channel.send(_failure(error))

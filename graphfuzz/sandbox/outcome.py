@@ -9,6 +9,7 @@ from graphfuzz_backends import Backend
 from graphfuzz_backends.worker import STAGE_MARK
 
 _FRAME = re.compile(r'File "[^"]*?([^"/]+)", line \d+, in (\S+)')
+_NO_BFLOAT16 = "^ModuleNotFoundError: No module named 'ml_dtypes'"  # in a user's own environment
 _NO_MEMORY = re.compile(r"^MemoryError|std::bad_alloc|[Ff]ailed to allocate memory|can't allocate memory")
 
 
@@ -65,7 +66,7 @@ class Watch:
 
 def classify(backend: Backend, message: str) -> Failure:
     """Of an exception. Only a compiler's own words make it `unsupported`."""
-    if any(re.search(pattern, message) for pattern in backend.declines):
+    if any(re.search(pattern, message) for pattern in (*backend.declines, _NO_BFLOAT16)):
         return Failure.UNSUPPORTED
     return Failure.OUT_OF_MEMORY if _NO_MEMORY.search(message) else Failure.ERROR
 

@@ -1,15 +1,22 @@
-"""Which compiler to test, and at which levels: the BACKEND argument."""
+"""Which compiler to test, in which release and at which levels: the BACKEND argument."""
 
 import importlib.util
+import os
+import re
+import shutil
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
 from graphfuzz.errors import InputError
-from graphfuzz_backends.backend import BUILT_IN, Backend, find_backend, import_place
+from graphfuzz.sandbox.plugins import as_file, backend_sources
+from graphfuzz.sandbox.releases import environment
+from graphfuzz_backends.backend import Backend, find_backend
 
+RELEASE = re.compile(r"\d+(\.\d+)*([.+]?[a-z]+\d*)*")
 _find = cache(find_backend)
 
 
@@ -17,62 +24,95 @@ _find = cache(find_backend)
 class Target:
     source: str  # see `find_backend`
     levels: tuple[str, ...] = ()  # none given means all that the release has
+    at: str = ""  # a release, an interpreter's path, or the backend's argument
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return (self.at,) if self.at and _find(self.source).argument else ()
 
     @property
     def backend(self) -> Backend:
-        return _find(self.source)
+        return _find(self.source, *self.arguments)
 
     @property
     def name(self) -> str:
         return self.backend.name
 
+    @property
+    def label(self) -> str:
+        """Tells it from other releases of the same compiler."""
+        return self.name + f"@{self.at}" * bool(self.at)
+
     def __str__(self) -> str:
-        return self.name + (":" + ",".join(self.levels) if self.levels else "")
+        return self.label + (":" + ",".join(self.levels) if self.levels else "")
+
+    def interpreter(self) -> list[str]:
+        """The command that starts a worker's Python. It installs a release that is not yet cached."""
+        if not self.at or self.arguments:
+            return [sys.executable]
+        # A source build is often found through PYTHONPATH, which a published release must not see.
+        return [str(environment(self.backend, self.at)), "-I"] if RELEASE.fullmatch(self.at) else [self.at]
 
     def missing(self) -> str | None:
         """Why it cannot run here, as far as that shows without starting it."""
-        if importlib.util.find_spec(self.backend.module):
-            return None
-        return "; ".join(filter(None, ["not installed", self.backend.install_hint]))
+        backend, reasons = self.backend, []
+        if (not self.at or self.arguments) and not importlib.util.find_spec(backend.module):
+            reasons += ["not installed", backend.install_hint]
+        return "; ".join(filter(None, [*reasons, backend.lacks()])) or None
 
 
 def known_targets(plugins: Sequence[Path] = ()) -> dict[str, Target]:
-    sources = [*BUILT_IN.values(), *(source for plugin in plugins for source in _sources_in(plugin))]
-    return {target.name: target for target in map(Target, sources)}
+    return {target.name: target for target in map(Target, backend_sources(plugins))}
 
 
-def _sources_in(plugin: Path) -> list[str]:
-    place = str(plugin.resolve())
-    if plugin.suffix != ".py" or not plugin.is_file():
-        raise InputError(f"the plug-in {plugin} is not a Python file")
-    try:
-        module = import_place(place)
-    except Exception as error:
-        raise InputError(f"the plug-in {plugin} does not load: {type(error).__name__}: {error}") from error
-    return [
-        f"{place}:{name}"
-        for name, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, Backend) and value.__module__ == module.__name__
-    ]
-
-
-def select_targets(specs: Sequence[str], plugins: Sequence[Path] = ()) -> list[Target]:
-    """Parse `NAME[:LEVEL,...]`. With none given, every backend that is installed."""
+def select_targets(specs: Sequence[str], plugins: Sequence[Path] = (), here: bool = True) -> list[Target]:
+    """With none given, every backend that is installed. Unless `here`, they are to run on other machines."""
     known = known_targets(plugins)
     if not specs:
         return [target for target in known.values() if not target.missing()]
     targets: dict[str, Target] = {}
-    for spec in specs:
-        name, _, listed = spec.partition(":")
-        target = known[choose("backend", name, list(known))]
-        if reason := target.missing():
-            raise InputError(f"{name} is {reason}")
-        levels = target.backend.levels
-        wanted = {choose(f"{name} level", level.strip(), levels) for level in listed.split(",") if listed}
-        if name in targets:  # given twice: both sets of levels
-            wanted = wanted | set(targets[name].levels) if wanted and targets[name].levels else set()
-        targets[name] = Target(target.source, tuple(level for level in levels if level in wanted))
+    for target in (_parse(spec, known, here) for spec in specs):
+        if here and (reason := target.missing()):
+            raise InputError(f"{target.name} cannot run: {reason}")
+        if earlier := targets.get(target.label):  # given twice: both sets of levels
+            both = {*target.levels, *earlier.levels} if target.levels and earlier.levels else set()
+            target = replace(target, levels=tuple(level for level in target.backend.levels if level in both))
+        targets[target.label] = target
     return list(targets.values())
+
+
+def _parse(spec: str, known: dict[str, Target], here: bool) -> Target:
+    """`NAME[@RELEASE | @path/to/python][:LEVEL,...]`"""
+    name, has_at, at = spec.partition("@")
+    if not has_at:
+        name, _, listed = name.partition(":")
+    elif levelled := re.fullmatch(r"(.*):([\w, -]*)", at):
+        at, listed = levelled.groups()
+    else:
+        listed = ""
+    target = known[choose("backend", name, list(known))]
+    backend = target.backend
+    if has_at and backend.argument:
+        target = replace(target, at=_find(target.source, spec.partition("@")[2]).spelled_out())
+        listed = ""
+    elif has_at:
+        target = Target(as_file(target.source), at=_place(backend, at.strip(), here))
+    wanted = {choose(f"{name} level", level.strip(), backend.levels) for level in listed.split(",") if listed}
+    return replace(target, levels=tuple(level for level in backend.levels if level in wanted))
+
+
+def _place(backend: Backend, at: str, here: bool) -> str:
+    if RELEASE.fullmatch(release := at.removeprefix("v")):
+        if not backend.package:
+            raise InputError(f"{backend.name} names no package to install; give {backend.name}@path/to/python")
+        return release
+    if not here:
+        return at
+    path = Path(os.path.abspath(os.path.expanduser(at)))  # a venv's python is a link, and must stay one
+    python = shutil.which(path / "bin" / "python" if path.is_dir() else path) or shutil.which(at)
+    if python is None:
+        raise InputError(f"{backend.name}@{at}: that is neither a release, such as 1.2.3, nor a Python to run")
+    return os.path.abspath(python)
 
 
 def choose(what: str, given: str, options: Sequence[str]) -> str:

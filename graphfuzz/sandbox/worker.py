@@ -6,7 +6,6 @@ import select
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +30,7 @@ spec = importlib.util.spec_from_file_location("graphfuzz_backends", sys.argv[1])
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules[spec.name])
 from graphfuzz_backends.worker import serve
-serve(sys.argv[2], int(sys.argv[3]))
+serve(int(sys.argv[2]), *sys.argv[3:])
 """
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START_SECONDS = 300
@@ -137,9 +136,9 @@ class Worker:
                 pass
 
     def _start(self) -> Release:
-        arguments = [graphfuzz_backends.__file__, self.target.source, str(os.getpid())]
+        arguments = [graphfuzz_backends.__file__, str(os.getpid()), self.target.source, *self.target.arguments]
         self._process = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments],
+            [*self.target.interpreter(), "-u", "-c", _BOOTSTRAP, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -153,7 +152,7 @@ class Worker:
             reply = {"error": f"{stopped.message} {self._read_log()[-500:]}"}
         if "error" in reply:
             self.stop()
-            raise SetupError(f"{self.target.name} does not start: {reply['error']}")
+            raise SetupError(f"{self.target.label} does not start: {reply['error']}")
         self._release = Release(**reply)
         return self._release
 

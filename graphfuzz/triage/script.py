@@ -1,8 +1,6 @@
 """A finding's `repro.py`: the backend's own three stages, the case, and a check."""
 
 import base64
-import inspect
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -78,16 +76,12 @@ def repro_script(case: Checkable, result: Result, worker: Worker) -> str:
     parts = [
         f"{header}\nPROGRAM = {_program(program.code, backend.language)}\nINPUTS = [\n{inputs}]\n"
         f"EXPECTED = [  # name, value, allowed error, unjudged elements\n{expected}]",
-        *(_function(stage) for stage in (backend.load, backend.build, backend.execute)),
+        backend.script(),
         _CHECK,
         *[_MEMORY_WATCH] * hog,
         _MAIN.format(timeout=timeout, watch=watch, level=result.level),
     ]
     return "\n\n\n".join(part.strip() for part in parts) + "\n"
-
-
-def _function(stage: Any) -> str:
-    return textwrap.dedent(inspect.getsource(stage)).removeprefix("@staticmethod\n")
 
 
 def _program(code: bytes, language: str) -> str:

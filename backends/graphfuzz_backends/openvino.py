@@ -1,0 +1,58 @@
+"""OpenVINO on the CPU. It is also the worked example: a copy runs as it is with `--plugin`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from graphfuzz_backends import Backend, Release
+
+
+class OpenVino(Backend):
+    name = module = package = "openvino"
+    install_hint = "install graphfuzz with its `openvino` extra"
+    levels = ("plain", "snippets")  # snippets fuse elementwise nodes into one generated kernel
+    declines = (
+        r"No conversion rule found|does not support|doesn't support",
+        r"\b[Uu]nsupported\b|\bnot (yet |currently )?(supported|implemented)|\b[Oo]nly\b[^:]*\bsupport",
+    )
+    places = (r"No conversion rule found for operations: (\w+)", r"<Node\((\w+)\)")
+    boilerplate = (r"(RuntimeError: )?Exception from src/\S+\s+", r"^_ov_api\.py.*")
+
+    def start(self) -> Release:
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report the import
+        import openvino
+
+        return Release(openvino.__version__.split("-")[0], self.levels, max_opset=21)
+
+    @staticmethod
+    def load(program: bytes) -> Any:
+        import openvino
+
+        core = openvino.Core()
+        return core, core.read_model(program)
+
+    @staticmethod
+    def build(model: Any, level: str, disabled: Sequence[str]) -> Any:
+        core, graph = model
+        options = {
+            "EXECUTION_MODE_HINT": "ACCURACY",  # or it computes in bfloat16 where the processor can
+            "INFERENCE_NUM_THREADS": "1",
+            "SNIPPETS_MODE": "ENABLE" if level == "snippets" else "DISABLE",
+        }
+        if any(
+            port.get_element_type().get_type_name() in ("f64", "i64", "u64", "u32", "bf16")
+            for port in (*graph.inputs, *graph.outputs)
+        ):
+            raise NotImplementedError("unsupported element type: the CPU device narrows it by design")
+        return core.compile_model(graph, "CPU", options)
+
+    @staticmethod
+    def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
+        # By position, since a name can be lost with a no-op; inputs that nothing reads are dropped.
+        arrays = list(inputs.values())
+        if len(arrays) != len(compiled.inputs):
+            arrays = [inputs[min(port.get_names() & inputs.keys())] for port in compiled.inputs]
+        results = compiled(arrays, share_inputs=False)
+        return [results[port] for port in compiled.outputs]
