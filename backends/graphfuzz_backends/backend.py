@@ -17,6 +17,9 @@ BUILT_IN = {
     "tvm": "graphfuzz_backends.tvm:Tvm",
     "torch": "graphfuzz_backends.torch:TorchCompile",
     "openvino": "graphfuzz_backends.openvino:OpenVino",
+    "tensorrt": "graphfuzz_backends.tensorrt:TensorRt",
+    "onnxruntime-cuda": "graphfuzz_backends.cuda:OnnxRuntimeCuda",
+    "tvm-cuda": "graphfuzz_backends.cuda:TvmCuda",
     "command": "graphfuzz_backends.command:Command",
 }
 
