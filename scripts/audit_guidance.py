@@ -8,18 +8,7 @@ import tempfile
 
 
 def compare(backend: str, seed: int, duration: str) -> None:
-    command = [
-        sys.executable,
-        "-m",
-        "graphfuzz",
-        "fuzz",
-        "-b",
-        backend,
-        "--seed",
-        str(seed),
-        "--time",
-        duration,
-    ]
+    command = [sys.executable, *f"-m graphfuzz fuzz -b {backend} --seed {seed} --time {duration}".split()]
     with tempfile.TemporaryDirectory() as scratch:
         campaigns = {
             flag: subprocess.Popen(
@@ -30,7 +19,11 @@ def compare(backend: str, seed: int, duration: str) -> None:
             for flag in ("guided", "no-guided")
         }
         for flag, campaign in campaigns.items():
-            (result,) = json.loads(campaign.communicate()[0])["backends"]
+            answer = json.loads(campaign.communicate()[0])
+            if "error" in answer:
+                print(f"{backend}, seed {seed}, {flag}: {answer['error']}")
+                continue
+            (result,) = answer["backends"]
             print(f"{backend}, seed {seed}, {flag}: {result['functions_reached']} in {result['cases']} cases")
 
 

@@ -107,3 +107,16 @@ class PlantedInductor(TorchCompile):
 
         torch._inductor.config.post_grad_custom_post_pass = wrong_pass
         return release
+
+
+class Forgetful(Planted):
+    """A release that has lost an operator."""
+
+    name = "forgetful"
+    declines = ("declined",)
+
+    @staticmethod
+    def build(model, level, disabled):
+        if b"Floor" in model:
+            raise NotImplementedError("Floor is declined")
+        return Planted.build(model, level, disabled)

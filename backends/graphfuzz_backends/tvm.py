@@ -47,7 +47,7 @@ def compile_module(
             "DeadCodeElimination",
         ]
     pipeline = relax.get_default_pipeline(target) if fuse else "default"
-    instruments = [Skip()] if disabled else list(instruments)
+    instruments = [*instruments, Skip()] if disabled else list(instruments)
     with target, tvm.transform.PassContext(config={"tirx.disable_assert": True}, instruments=instruments):
         for name in passes:
             module = getattr(relax.transform, name)()(module)

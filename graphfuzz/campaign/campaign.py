@@ -1,12 +1,14 @@
 """The coordinator: it hands out tasks and books the reports, and imports no compiler and no torch."""
 
 import errno
+import importlib.util
 import os
 import secrets
 import signal
 import sqlite3
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
@@ -16,15 +18,16 @@ from typing import Any, Protocol
 from graphfuzz.campaign.folder import Folder
 from graphfuzz.campaign.known import read_known
 from graphfuzz.campaign.ledger import Ledger, Render
-from graphfuzz.campaign.pool import JobDied, LocalPool
+from graphfuzz.campaign.pool import JobDied, JobLost, LocalPool, Pool
 from graphfuzz.campaign.schedule import Schedule
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.summary import Summary, summarize
-from graphfuzz.campaign.tasks import FuzzTask, OwnFault, Report
+from graphfuzz.campaign.tasks import FuzzTask, OwnFault, Report, Task
 from graphfuzz.errors import InputError, SetupError
 
 _GRACE_SECONDS = 10  # for the tasks that are running when the time is up
-_DEATHS_IN_A_ROW = 5
+_DEATHS_IN_A_ROW = 4  # beyond one for each job
+_LOSSES_PER_FAILURE = 3
 
 
 class Observer(Protocol):
@@ -54,7 +57,9 @@ def run_campaign(path: Path, options: Mapping[str, Any], render: Render, observe
 def _check_early(settings: Settings, resuming: bool) -> None:
     """So that a mistyped option leaves no folder behind."""
     if settings.plugins or not resuming:
-        settings.targets()
+        for target in settings.targets():
+            if not settings.ray:
+                target.interpreter()  # which installs a release, before the campaign's time runs
     if settings.known:
         read_known(Path(settings.known))
     if settings.operators or settings.exclude_operators or settings.dtypes:
@@ -83,7 +88,7 @@ class _Coordinator:
         self.settings = settings = (
             replace(settings, seed=secrets.randbits(32)) if settings.seed is None else settings
         )
-        backends = [target.name for target in settings.targets()]
+        backends = [target.label for target in settings.targets()]
         if not backends:
             raise InputError("no backend is installed; `graphfuzz backends` says what is missing")
         known = read_known(Path(settings.known)) if settings.known else []
@@ -97,13 +102,11 @@ class _Coordinator:
         self.schedule = Schedule(settings, backends, self.ledger)
         self.stopped = ""
         self.deaths = 0
+        self.losses: Counter[int] = Counter()  # by case
 
     def run(self) -> Summary:
-        jobs = self.settings.jobs or min(os.cpu_count() or 1, 4)
-        with (
-            _stop_signals() as interrupted,
-            closing(LocalPool(jobs, self.settings, self.folder.scratch)) as pool,
-        ):
+        with closing(self._open_pool()) as pool, _stop_signals() as interrupted:
+            self.schedule.jobs = pool.size
             while not interrupted.is_set() and self._dispatch(pool):
                 for slot, answer in pool.collect(0.2):
                     self._book(slot, answer)
@@ -114,28 +117,50 @@ class _Coordinator:
     def _summary(self) -> Summary:
         return summarize(self.folder.path, self.folder.store)
 
-    def _dispatch(self, pool: LocalPool) -> bool:
+    def _open_pool(self) -> Pool:
+        settings = self.settings
+        if not settings.ray:
+            return LocalPool(settings.jobs or min(os.cpu_count() or 1, 4), settings, self.folder.scratch)
+        if not importlib.util.find_spec("ray"):
+            raise InputError("--ray needs Ray; install graphfuzz with its `ray` extra")
+        from graphfuzz.campaign.ray_pool import RayPool
+
+        return RayPool(settings)
+
+    def _dispatch(self, pool: Pool) -> bool:
         """Whether there is anything left to wait for."""
-        schedule = self.schedule
-        for slot in range(pool.size):
-            if slot not in schedule.running and (task := schedule.assign(slot)):
+        schedule, slots = self.schedule, pool.slots()
+        for slot, unable in slots.items():
+            if slot not in schedule.running and (task := schedule.assign(slot, unable)):
                 pool.submit(slot, task)
+        if not schedule.running and len(slots) < pool.size:
+            return schedule.has_work  # for jobs that are still starting
         overdue = time.monotonic() > schedule.deadline + _GRACE_SECONDS and self.ledger.attempts
         return bool(schedule.running) and (not overdue or schedule.needs_an_answer)
+
+    def _after_death(self, task: Task, death: JobDied) -> Report | None:
+        """None if the task is only forgotten: a failure that it was to triage then goes on waiting."""
+        self.deaths += 1
+        if self.deaths >= _DEATHS_IN_A_ROW + self.schedule.jobs:
+            raise SetupError(f"jobs keep dying: {death}")
+        if isinstance(task, FuzzTask):
+            fault = OwnFault(task.indices.start, f"{death}, in one of the cases in {task.indices}\n")
+        else:
+            fault = OwnFault(task.failure.index, f"{death}, in triage\n", task.failure.files)
+        self.losses[fault.index] += 1
+        if isinstance(death, JobLost) and self.losses[fault.index] < _LOSSES_PER_FAILURE:
+            self.observer.notice(f"{death}. Going on with the others.")
+            return None
+        return Report(own_faults=[fault])
 
     def _book(self, slot: int, answer: Report | Exception) -> None:
         if slot not in self.schedule.running:  # a job that died while idle is simply started again
             return
         if isinstance(answer, JobDied):
-            self.deaths += 1
-            if self.deaths >= _DEATHS_IN_A_ROW:
-                raise SetupError(f"jobs keep dying: {answer}")
-            task = self.schedule.running[slot][0]
-            if isinstance(task, FuzzTask):
-                fault = OwnFault(task.indices.start, f"{answer}, in one of the cases in {task.indices}\n")
-            else:
-                fault = OwnFault(task.failure.index, f"{answer}, in triage\n", task.failure.files)
-            answer = Report(own_faults=[fault])
+            if (report := self._after_death(self.schedule.running[slot][0], answer)) is None:
+                self.schedule.finish(slot, None)
+                return
+            answer = report
         elif isinstance(answer, Report):
             self.deaths = 0
         task, seconds = self.schedule.finish(slot, answer if isinstance(answer, Report) else None)

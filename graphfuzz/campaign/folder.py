@@ -7,6 +7,7 @@ kill at any moment leaves at worst some files too many.
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,6 +21,10 @@ from graphfuzz.triage.finding import Finding
 
 FINDINGS, KNOWN, FAILURES, OWN_FAULTS = "findings", "known", "failures", "graphfuzz-faults"
 _KEPT_OWN_FAULTS = 50
+
+
+def new_campaign_path() -> Path:
+    return Path(time.strftime("graphfuzz-runs/%Y%m%d-%H%M%S"))
 
 
 def finding_path(campaign: Path, finding_id: str) -> Path:
@@ -92,4 +97,4 @@ class Folder(ExitStack):
         return self.path / (KNOWN if first_match(known, finding) else FINDINGS) / finding.id
 
     def _failure_path(self, failure: Failure) -> Path:
-        return self.path / FAILURES / f"{failure.backend}-{failure.index:09}"
+        return self.path / FAILURES / f"{failure.backend.partition('@')[0]}-{failure.index:09}"

@@ -1,12 +1,13 @@
 """A job: it generates, checks and triages cases, with a worker for each backend."""
 
+import gc
 import time
 import traceback
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
-from typing import Generic
+from typing import Any, Generic
 
 from graphfuzz.campaign.feedback import PASS_SIGNAL
 from graphfuzz.campaign.settings import Settings
@@ -19,6 +20,7 @@ from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.outcome import Watch
 from graphfuzz.sandbox.worker import Worker, open_workers
 from graphfuzz.triage.recognize import recognize
+from graphfuzz.triage.regress import Successor
 from graphfuzz.triage.symptom import symptom
 from graphfuzz.triage.triage import diagnose, document, fingerprints
 
@@ -36,7 +38,14 @@ class Job(ExitStack, Generic[C]):
         self._supported: dict[str, set[str]] = defaultdict(set)  # features, by backend
         self._seen: dict[str, set[str]] = defaultdict(set)  # signals, by backend
         workers = self.enter_context(open_workers(settings.targets(), settings.limits(), scratch))
-        self.workers = {worker.target.name: worker for worker in workers}
+        self._twins: dict[Worker, Worker] = {}
+        if settings.compare:
+            if len(workers) != 2:
+                raise InputError("comparing takes two different backends, an old one and a new one")
+            old = workers[0]
+            workers[1] = new = self.enter_context(Successor(workers[1].target, old, scratch))
+            self._twins = {old: new, new: old}
+        self.workers = {worker.target.label: worker for worker in workers}
 
     def perform(self, task: Task) -> Report:
         worker = self.workers[task.backend]
@@ -67,7 +76,7 @@ class Job(ExitStack, Generic[C]):
                 watch = self._watch(worker, random)
                 result = self._check(case, worker, random, watch)
                 self._record(index, case, result, task, worker, report)
-                self._observe(case, result, watch, report)
+                self._observe(case, result, watch, self._seen[task.backend], report)
             except _FATAL:
                 raise
             except Exception:
@@ -87,14 +96,14 @@ class Job(ExitStack, Generic[C]):
         cover = self.settings.coverage and bool(worker.backend.native_library)
         return Watch(cover, trace=random.random() < _TRACED_SHARE)
 
-    def _observe(self, case: C, result: Result, watch: Watch, report: Report) -> None:
+    def _observe(self, case: C, result: Result, watch: Watch, seen: set[str], report: Report) -> None:
         report.functions, report.no_coverage = watch.functions or report.functions, watch.no_coverage
         report.fired.update({name: int(fired) for name, fired in watch.fired.items()})
         signals = self.kind.signals(case) if result.verdict.is_judged else set()
         signals |= {PASS_SIGNAL + name for name, fired in watch.fired.items() if fired}
-        new = signals - self._seen[result.backend]
+        new = signals - seen
         if new or watch.reached:
-            self._seen[result.backend] |= new
+            seen |= new
             # Varying a case that fails, or is declined, would mostly repeat that.
             recipe = (
                 self.kind.recipe(case) if result.verdict == Verdict.PASS and self.settings.guided else None
@@ -116,9 +125,11 @@ class Job(ExitStack, Generic[C]):
         self, index: int, case: C, result: Result, task: FuzzTask, worker: Worker, report: Report
     ) -> None:
         if result.verdict.is_finding and not self._is_repeat(case, result, task, worker, report):
-            where = index, result.backend, result.level
+            twin = self._twins.get(worker)
+            differs = twin is not None and check(case, twin, twin.levels[-1]).verdict == Verdict.PASS
+            where = index, task.backend, result.level
             report.failures.append(
-                Failure(*where, result.verdict, symptom(result), result.detail, case.files())
+                Failure(*where, result.verdict, symptom(result), result.detail, case.files(), differs)
             )
         if result.verdict == Verdict.UNSUPPORTED:
             report.declined.update(suspects(case, result.outcome.place, self._supported[task.backend]))
@@ -153,6 +164,16 @@ class Job(ExitStack, Generic[C]):
                 return
         report.fingerprints = fingerprints(self.kind, diagnosis)
         report.hits[diagnosis.finding_id] += 1
+
+
+def start_job(settings: Settings, scratch: Path | None) -> Job[Any]:
+    """In a process of its own."""
+    from graphfuzz.graph.kind import GraphKind
+
+    job = Job(settings, GraphKind(settings.generation()), scratch)
+    gc.freeze()  # or every full collection walks all of torch
+    gc.set_threshold(20_000)
+    return job
 
 
 def _salvage(case: C | None) -> dict[str, bytes]:

@@ -26,6 +26,7 @@ class _Learned:
     def __init__(self, store: Store, backend: str) -> None:
         self.supported = store.counts("supported", backend)
         self.declined = store.counts("declined", backend)
+        self.usage = self.supported + self.declined
         self.hits = store.counts("hits", backend)
         self.fingerprints = store.fingerprints(backend)
         self.feedback = Feedback(store, backend)
@@ -52,7 +53,7 @@ class Ledger:
         learned = self._learned[backend]
         faults = [(mark, learned.hits[mark.finding]) for mark in learned.fingerprints]
         steering = feature_weights(learned.supported, learned.declined)
-        rarity = (dict(learned.supported + learned.declined), learned.feedback.sample()) if guided else ()
+        rarity = (dict(learned.usage), learned.feedback.sample()) if guided else ()
         return Knowledge(Guidance(steering, *rarity), faults)
 
     def seed_corpus(self, recipes: Sequence[str]) -> None:
@@ -63,7 +64,7 @@ class Ledger:
         """One with the symptom that has had the least attention, since that is the likeliest to be new."""
         triaged = self._learned[backend].triaged
         free = (f for f in self.waiting if f.backend == backend and f.index not in taken)
-        return min(free, key=lambda failure: triaged[failure.symptom], default=None)
+        return min(free, key=lambda failure: (not failure.urgent, triaged[failure.symptom]), default=None)
 
     def take(self, failure: Failure) -> Failure:
         self._learned[failure.backend].triaged[failure.symptom] += 1
@@ -78,6 +79,7 @@ class Ledger:
         for topic in ("supported", "declined", "hits"):
             getattr(learned, topic).update(getattr(report, topic))
             store.count(backend, topic, getattr(report, topic))
+        learned.usage.update(report.supported + report.declined)
         for fault in report.own_faults:
             self.folder.write_own_fault(fault)
         store.count(backend, "events", {"own faults": len(report.own_faults)})
@@ -107,7 +109,8 @@ class Ledger:
         self.store.count(backend, "events", {"lost cases": len(report.own_faults)})
         for failure in report.failures:
             alike = sum((f.backend, f.symptom) == (backend, failure.symptom) for f in self.waiting)
-            if alike >= _WAITING_PER_SYMPTOM or (alike and len(self.waiting) >= _WAITING):
+            crowded = alike >= _WAITING_PER_SYMPTOM * (1 + failure.urgent)
+            if crowded or (alike and len(self.waiting) >= _WAITING):
                 self.store.count(backend, "events", {"dropped": 1})
                 continue
             self.folder.write_failure(failure)

@@ -1,14 +1,15 @@
-"""Jobs as local processes."""
+"""What the coordinator needs of a pool of jobs, and jobs as local processes."""
 
-import gc
 import os
 import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import Protocol
 
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.tasks import Report, Task
@@ -21,13 +22,31 @@ class JobDied(Exception):
     pass
 
 
-class LocalPool:
+class JobLost(JobDied):
+    """It may have gone with its machine, through no fault of its task."""
+
+
+class Pool(Protocol):
     """Each slot takes one task at a time. Its answer is a report, or the exception that stopped it."""
 
+    size: int
+
+    def slots(self) -> Mapping[int, Collection[str]]:
+        """Those that can take tasks now, each with the backends that it cannot run."""
+
+    def submit(self, slot: int, task: Task) -> None: ...
+    def collect(self, seconds: float) -> list[tuple[int, Report | Exception]]: ...
+    def close(self) -> None: ...
+
+
+class LocalPool:
     def __init__(self, size: int, settings: Settings, scratch: Path) -> None:
         self.size = size
         self._setup = settings, scratch
         self._jobs: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
+
+    def slots(self) -> Mapping[int, Collection[str]]:
+        return dict.fromkeys(range(self.size), ())
 
     def submit(self, slot: int, task: Task) -> None:
         if slot not in self._jobs:
@@ -97,13 +116,9 @@ def serve(descriptor: int, parent: int) -> None:
 
 
 def _work(connection: Connection) -> None:
-    from graphfuzz.campaign.job import Job
-    from graphfuzz.graph.kind import GraphKind
+    from graphfuzz.campaign.job import start_job
 
-    settings, scratch = connection.recv()
-    with Job(settings, GraphKind(settings.generation()), scratch) as job:
-        gc.freeze()  # or every full collection walks all of torch
-        gc.set_threshold(20_000)
+    with start_job(*connection.recv()) as job:
         while True:
             try:
                 connection.send(job.perform(connection.recv()))

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import inf
 
 from graphfuzz.campaign.ledger import Ledger
@@ -17,6 +17,7 @@ _TRIAGE_HEAD_START = 15.0  # seconds, so that a short run has findings too
 
 _BATCH_SECONDS = 1.0
 _BATCH_CASES = 200
+_REPORTS_PER_SECOND = 40  # with more jobs than this, batches grow, or the coordinator would fall behind
 _START_SECONDS = 10.0  # about what it costs a job to start another compiler
 _GIVE_UP_CASES, _GIVE_UP_SECONDS = 500, 180
 
@@ -25,6 +26,7 @@ class Schedule:
     def __init__(self, settings: Settings, backends: Sequence[str], ledger: Ledger) -> None:
         self.settings, self.ledger = settings, ledger
         self.backends = list(backends)
+        self.jobs = 1
         self.running: dict[int, tuple[Task, float]] = {}  # by slot, with when it began
         self.deadline = time.monotonic() + (settings.time or inf)
         self._spent: dict[str, float] = defaultdict(float)
@@ -33,9 +35,9 @@ class Schedule:
         self._cases: Counter[str] = Counter()
         self._judged: Counter[str] = Counter()
 
-    def assign(self, slot: int) -> Task | None:
+    def assign(self, slot: int, unable: Collection[str] = ()) -> Task | None:
         for backend in sorted(self.backends, key=lambda backend: self._load(backend, slot)):
-            if task := self._triage_task(backend) or self._fuzz_task(backend):
+            if backend not in unable and (task := self._triage_task(backend) or self._fuzz_task(backend)):
                 self.running[slot] = task, time.monotonic()
                 self._started[backend].add(slot)
                 return task
@@ -61,6 +63,11 @@ class Schedule:
         return tried and not self._judged[backend]
 
     @property
+    def has_work(self) -> bool:
+        can_fuzz = bool(self.backends) and self._cases_left() > 0 and time.monotonic() < self.deadline
+        return can_fuzz or any(map(self._can_triage, self.backends))
+
+    @property
     def needs_an_answer(self) -> bool:
         """The exit status must not hang on failures that nobody has looked at."""
         waiting = any(failure.backend in self.backends for failure in self.ledger.waiting)
@@ -82,20 +89,27 @@ class Schedule:
             return None
         # Small batches at first, so that what they teach is used soon and every backend gets a turn.
         share = max(left // len(self.backends), 1) if left != inf else inf
-        count = int(min(share, _BATCH_CASES, 5 + self._cases[backend] // 2))
+        stretch = max(self.jobs / _REPORTS_PER_SECOND, 1)
+        count = int(min(share, stretch * _BATCH_CASES, 5 + self._cases[backend] // 2))
         start = self.ledger.next_index
         self.ledger.next_index += count
         knowledge = self.ledger.knowledge(backend, self.settings.guided)
-        return FuzzTask(backend, knowledge, range(start, start + count), min(seconds, _BATCH_SECONDS))
+        return FuzzTask(
+            backend, knowledge, range(start, start + count), min(seconds, stretch * _BATCH_SECONDS)
+        )
 
     def _triage_task(self, backend: str) -> TriageTask | None:
-        if not self.settings.triage or not self._may_triage(backend):
+        if not self._can_triage(backend):
             return None
         taken = {task.failure.index for task, _ in self.running.values() if isinstance(task, TriageTask)}
         failure = self.ledger.next_failure(backend, taken)
         if failure is None:
             return None
         return TriageTask(backend, self.ledger.knowledge(backend), self.ledger.take(failure))
+
+    def _can_triage(self, backend: str) -> bool:
+        waiting = (failure.backend == backend for failure in self.ledger.waiting)
+        return self.settings.triage and self._may_triage(backend) and any(waiting)
 
     def _may_triage(self, backend: str) -> bool:
         seconds_left = self.deadline - time.monotonic()

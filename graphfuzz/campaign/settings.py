@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_text
+from graphfuzz.sandbox import plugins
 from graphfuzz.sandbox.target import Target, choose, select_targets
 from graphfuzz.sandbox.worker import Limits
 
@@ -41,6 +42,8 @@ class Settings:
     corpus: tuple[str, ...] = ()  # models, or folders of them, to add to the corpus in this run
     known: str | None = None
     plugins: tuple[str, ...] = ()
+    ray: str = ""  # a cluster's address
+    compare: bool = False  # the backends are an old release and a new one; what differs comes first
 
     def updated(self, options: Mapping[str, Any]) -> Self:
         changes = parse_options(options)
@@ -49,7 +52,7 @@ class Settings:
         return replace(self, **changes)
 
     def targets(self) -> list[Target]:
-        return select_targets(self.backends, [Path(plugin) for plugin in self.plugins])
+        return select_targets(self.backends, [Path(plugin) for plugin in self.plugins], not self.ray)
 
     def limits(self) -> Limits:
         return Limits(self.timeout, self.memory)
@@ -57,6 +60,8 @@ class Settings:
     def generation(self) -> "Options":
         from graphfuzz.graph.generate.options import Menu, Options  # which imports torch
 
+        for plugin in self.plugins:
+            plugins.load(Path(plugin))
         menu = Menu.parse(self.operators, self.exclude_operators, self.dtypes)
         always_solve = self.solver == "z3"
         return Options(self.nodes, menu, always_solve, patterns=not always_solve)
@@ -83,7 +88,9 @@ def _parse(name: str, value: Any, base: Path) -> Any:
             if value < (least := int(name != "seed")):
                 raise InputError(f"{name} must be at least {least}, not {value}")
             return value
-        case "triage" | "guided" | "coverage", bool():
+        case "triage" | "guided" | "coverage" | "compare", bool():
+            return value
+        case "ray", str():
             return value
         case "solver", str():
             return choose(name, value, ("auto", "z3"))

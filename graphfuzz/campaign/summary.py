@@ -26,6 +26,11 @@ class BackendSummary:
     passes_fired: Counter[str]  # in the cases that were traced
     passes_never_fired: list[str]
     corpus: int
+    findings: list[str]  # ids, of known ones too
+
+    @property
+    def title(self) -> str:
+        return self.name if self.name.endswith(f"@{self.version}") else f"{self.name} {self.version}"
 
     @property
     def cases(self) -> int:
@@ -122,6 +127,7 @@ def _backend(store: Store, name: str, version: str) -> BackendSummary:
         passes_fired=fired,
         passes_never_fired=sorted(store.counts("passes run", name).keys() - fired.keys()),
         corpus=store.corpus_size(name),
+        findings=sorted(store.counts("hits", name)),
     )
 
 

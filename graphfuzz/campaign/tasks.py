@@ -21,12 +21,13 @@ class Failure:
     """A failing case that is not yet triaged."""
 
     index: int
-    backend: str
+    backend: str  # here and in the tasks, a target's label
     level: str
     verdict: str
     symptom: str
     detail: str
     files: Mapping[str, bytes]
+    urgent: bool = False  # another release passes it
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,14 @@ from typing import Annotated
 import typer
 
 from graphfuzz.cli.backends import backends
+from graphfuzz.cli.bisect import bisect
 from graphfuzz.cli.common import Exit, print_json
 from graphfuzz.cli.fuzz import fuzz
 from graphfuzz.cli.gen import gen
 from graphfuzz.cli.known import known
 from graphfuzz.cli.operators import operators
 from graphfuzz.cli.reduce import reduce
+from graphfuzz.cli.regress import regress
 from graphfuzz.cli.report import report
 from graphfuzz.cli.repro import repro
 from graphfuzz.errors import InputError, SetupError
@@ -26,7 +28,7 @@ from graphfuzz.sandbox.worker import ONE_THREAD
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for _command in (fuzz, gen, repro, reduce, report, known, backends, operators):
+for _command in (fuzz, gen, repro, reduce, report, regress, bisect, known, backends, operators):
     app.command()(_command)
 
 

@@ -5,13 +5,16 @@ from typing import Any
 from graphfuzz.cli import common
 from graphfuzz.errors import SetupError
 from graphfuzz.report.terminal import console, headline, table
-from graphfuzz.sandbox.target import Target, known_targets
+from graphfuzz.sandbox.target import Target, known_targets, select_targets
 from graphfuzz.sandbox.worker import Worker
 
 
-def backends(plugins: common.Plugins = None, json: common.Json = False) -> None:
+def backends(
+    backends: common.Backends = None, plugins: common.Plugins = None, json: common.Json = False
+) -> None:
     """List the backends: which are usable, at which levels, and why the others are not."""
-    rows = [_probe(target) for target in known_targets(plugins or ()).values()]
+    named = select_targets(backends, plugins or ()) if backends else None
+    rows = list(map(_probe, named or known_targets(plugins or ()).values()))
     if json:
         common.print_json({"backends": rows})
         return
@@ -24,7 +27,7 @@ def backends(plugins: common.Plugins = None, json: common.Json = False) -> None:
 
 
 def _probe(target: Target) -> dict[str, Any]:
-    row = {"name": target.name, "usable": False, "version": None, "levels": [], "reason": target.missing()}
+    row = {"name": target.label, "usable": False, "version": None, "levels": [], "reason": target.missing()}
     if row["reason"]:
         return row
     try:

@@ -43,13 +43,21 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2))
 
 
+_BACKEND = "NAME[@RELEASE | @path/to/python][:LEVEL,...]"
+
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Backends = Annotated[
     list[str] | None,
-    Option("-b", "--backend", metavar="NAME[:LEVEL,...]", help="A backend to test; repeat it for more."),
+    Option("-b", "--backend", metavar="BACKEND", help=f"{_BACKEND}; repeat it for more."),
 ]
+Old = Annotated[str, Option(metavar="BACKEND", help=f"The earlier release, as {_BACKEND}.")]
+New = Annotated[str, Option(metavar="BACKEND", help="The later release.")]
+Jobs = Annotated[int | None, Option("-j", "--jobs", metavar="J", help="[default: the cores, up to 4]")]
+Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")]
+Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 Plugins = Annotated[
-    list[Path] | None, Option("--plugin", metavar="FILE", help="A Python file with more backends.")
+    list[Path] | None,
+    Option("--plugin", metavar="FILE", help="A Python file with backends or operator specs."),
 ]
 Timeout = Annotated[
     str | None, Option(metavar="DURATION", help="The limit for one compile and run, such as 30s.")

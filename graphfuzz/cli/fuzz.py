@@ -1,12 +1,12 @@
 """`graphfuzz fuzz`"""
 
-import time as clock
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from graphfuzz.campaign.campaign import run_campaign
+from graphfuzz.campaign.folder import new_campaign_path
 from graphfuzz.campaign.settings import read_config
 from graphfuzz.cli import common
 from graphfuzz.report.bug_report import finding_files
@@ -26,8 +26,9 @@ def fuzz(
     ] = None,
     seed: Annotated[int | None, Option(metavar="S", help="[default: random]")] = None,
     nodes: common.Nodes = None,
-    jobs: Annotated[
-        int | None, Option("-j", "--jobs", metavar="J", help="[default: the cores, up to 4]")
+    jobs: common.Jobs = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster, one for each CPU.")
     ] = None,
     mode: Annotated[str | None, Option(metavar="graph", help="The kind of case.")] = None,
     operators: common.Operators = None,
@@ -56,7 +57,7 @@ def fuzz(
     options: dict[str, Any] = (read_config(config) if config else {}) | flags
     for name in ("config", "json"):
         options.pop(name, None)
-    folder = Path(options.pop("output", None) or clock.strftime("graphfuzz-runs/%Y%m%d-%H%M%S"))
+    folder = Path(options.pop("output", None) or new_campaign_path())
     with Progress() as progress:
         summary = run_campaign(folder, options, finding_files, progress)
     if json:

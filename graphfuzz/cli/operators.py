@@ -2,15 +2,18 @@
 
 from graphfuzz.cli import common
 from graphfuzz.report.terminal import console, counted, say, table
+from graphfuzz.sandbox.plugins import load
 
 
-def operators(json: common.Json = False) -> None:
+def operators(plugins: common.Plugins = None, json: common.Json = False) -> None:
     """List the operators that have a spec, with their opsets and dtypes."""
     from graphfuzz.graph.generate.options import lead_dtypes
     from graphfuzz_operators import OPERATORS
     from graphfuzz_operators.dtypes import NAMES
     from graphfuzz_operators.schema import NEWEST_OPSET
 
+    for plugin in plugins or ():
+        load(plugin)
     grid, rows = table("operator", "opsets", "dtypes"), []
     for name, op in sorted(OPERATORS.items()):
         opsets = [opset for opset in range(NEWEST_OPSET + 1) if op.signature(opset)]

@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from graphfuzz.campaign.settings import parse_duration
 from graphfuzz.cli import common
-from graphfuzz.errors import InputError
 from graphfuzz.files import require_unused, write_folder
 from graphfuzz.oracle.check import check_everywhere
 from graphfuzz.oracle.verdict import Verdict
@@ -40,11 +39,9 @@ def reduce(
     require_unused(output)
     found, verdicts = None, set()
     with Replay(backends, plugins, timeout, memory) as replay:
-        models = [model for _, model in replay.models([path])]
-        if len(models) > 1:
-            raise InputError(f"{path} holds {len(models)} models; name one")
-        for case in replay.load(models[0], replay.loading(inputs, shapes, seed, max_elements)).values():
-            for worker in replay.workers_for(models[0]):
+        model = replay.only_model(path)
+        for case in replay.load(model, replay.loading(inputs, shapes, seed, max_elements)).values():
+            for worker in replay.workers_for(model):
                 if found is None:
                     results = check_everywhere(case, [worker])
                     verdicts |= {result.verdict for result in results}

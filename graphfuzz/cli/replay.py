@@ -1,11 +1,14 @@
-"""What `repro` and `reduce` share: finding models, loading them, and choosing their backends."""
+"""For the commands that take stored cases: finding them, loading them, and choosing their backends."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from graphfuzz.campaign.folder import FAILURES, FINDINGS, KNOWN
 from graphfuzz.campaign.settings import Settings
+from graphfuzz.campaign.store import DATABASE
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_text
 from graphfuzz.graph.case import GraphCase
@@ -14,7 +17,7 @@ from graphfuzz.graph.load.model import find_models
 from graphfuzz.graph.reference.run import MAX_ELEMENTS
 from graphfuzz.report.bug_report import FINDING_FILE
 from graphfuzz.report.terminal import say
-from graphfuzz.sandbox.target import Target, known_targets
+from graphfuzz.sandbox.target import RELEASE, Target, known_targets
 from graphfuzz.sandbox.worker import Worker
 
 _TIMEOUT = "10m"  # a user's model may be far larger than a generated one
@@ -29,11 +32,12 @@ class Replay(ExitStack):
         self.settings = Settings().updated(options)
         self.settings.targets()  # a mistyped name fails before any work
         self._workers: dict[Target, Worker] = {}
+        self.errors: list[str] = []
 
     def loading(
         self, inputs: list[Path] | None, shapes: list[str] | None, seed: int, max_elements: int | None
     ) -> Loading:
-        fallback = unoptimized(self._worker(known_targets()["onnxruntime"]))
+        fallback = unoptimized(self.worker(known_targets()["onnxruntime"]))
         return Loading(inputs or (), shapes or (), seed, max_elements or MAX_ELEMENTS, [fallback])
 
     def models(self, paths: Sequence[Path]) -> list[tuple[Path, Path]]:
@@ -41,7 +45,7 @@ class Replay(ExitStack):
         return [
             (model.parent if model != path and model.stem == "model" else model, model)
             for path in paths
-            for model in find_models(path)
+            for model in _models_in(path)
         ]
 
     def load(self, model: Path, loading: Loading) -> dict[str, GraphCase]:
@@ -50,25 +54,61 @@ class Replay(ExitStack):
             return {" then ".join(cases): in_turn(*cases.values())}
         return cases
 
+    def cases(
+        self, models: Sequence[tuple[Path, Path]], loading: Loading
+    ) -> Iterator[tuple[Path, Path, str, GraphCase]]:
+        """With each one's label, model and source of inputs. One bad file does not cost the rest."""
+        for label, model in models:
+            try:
+                cases = self.load(model, loading)
+            except InputError as error:
+                if len(models) == 1:
+                    raise
+                self.errors.append(str(error))
+                say(f"graphfuzz: {error}", stderr=True)
+                continue
+            yield from ((label, model, source, case) for source, case in cases.items())
+
+    def only_model(self, path: Path) -> Path:
+        models = find_models(path)
+        if len(models) > 1:
+            raise InputError(f"{path} holds {len(models)} models; name one")
+        return models[0]
+
+    def target(self, spec: str) -> Target:
+        return self.settings.updated({"backends": spec}).targets()[0]
+
     def workers_for(self, model: Path) -> list[Worker]:
         settings = self.settings
         if not settings.backends and (recorded := _recorded_backend(model.with_name(FINDING_FILE))):
             settings = settings.updated({"backends": recorded})
-        workers = list(map(self._worker, settings.targets()))
+        workers = list(map(self.worker, settings.targets()))
         if settings.backends:
             return workers
         for worker in (worker for worker in workers if not worker.is_usable()):
             say(f"graphfuzz: skipping {worker.target.name}; `graphfuzz backends` says why", stderr=True)
         return [worker for worker in workers if worker.is_usable()]
 
-    def _worker(self, target: Target) -> Worker:
+    def worker(self, target: Target) -> Worker:
         if target not in self._workers:
             self._workers[target] = self.enter_context(Worker(target, self.settings.limits()))
         return self._workers[target]
 
 
+def _models_in(path: Path) -> list[Path]:
+    if not (path / DATABASE).is_file():
+        return find_models(path)
+    folders = (path / name for name in (FINDINGS, KNOWN, FAILURES))
+    return [model for folder in folders if any(folder.glob("[!.]*")) for model in find_models(folder)]
+
+
 def _recorded_backend(path: Path) -> str | None:
+    """With its release, but never a path or a command: a finding may come from anyone."""
+    if not path.is_file():
+        return None
     try:
-        return str(json.loads(read_text(path))["backend"]) if path.is_file() else None
+        record = json.loads(read_text(path))
+        name, release = re.split("[@:]", record["backend"])[0], record.get("release", "")
+        return name + f"@{release}" * bool(RELEASE.fullmatch(release))
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged; name a backend with -b") from None

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from graphfuzz.campaign.known import read_known
 from graphfuzz.campaign.summary import read_summary
@@ -15,10 +15,8 @@ from graphfuzz.report.terminal import print_summary
 
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A campaign, finished or running.")],
-    html_file: Annotated[
-        Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")
-    ] = None,
-    junit_file: Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")] = None,
+    html_file: common.Html = None,
+    junit_file: common.Junit = None,
     known: common.KnownFile = None,
     json: common.Json = False,
 ) -> None:

@@ -8,7 +8,6 @@ import typer
 from typer import Argument
 
 from graphfuzz.cli import common
-from graphfuzz.errors import InputError
 from graphfuzz.oracle.check import Result, check_everywhere
 from graphfuzz.report.terminal import counted, print_results, say
 
@@ -31,32 +30,24 @@ def repro(
     from graphfuzz.cli.replay import Replay
 
     rows: list[tuple[dict[str, str], Result]] = []
-    errors = []
     with Replay(backends, plugins, timeout, memory) as replay:
         loading = replay.loading(inputs, shapes, seed, max_elements)
         models = replay.models(paths)
-        for label, model in models:
-            try:
-                cases = replay.load(model, loading)
-            except InputError as error:
-                if len(models) == 1:
-                    raise
-                errors.append(str(error))  # one bad file does not cost the results of the rest
-                say(f"graphfuzz: {error}", stderr=True)
-                continue
-            for source, case in cases.items():
-                results = check_everywhere(case, replay.workers_for(model))
-                rows += [({"case": str(label), "inputs": source}, result) for result in results]
-                if not json:
-                    print_results(f"{label} (inputs: {source})", results)
+        for label, model, source, case in replay.cases(models, loading):
+            results = check_everywhere(case, replay.workers_for(model))
+            rows += [({"case": str(label), "inputs": source}, result) for result in results]
+            if not json:
+                print_results(f"{label} (inputs: {source})", results)
     if json:
-        common.print_json({"results": [where | result.to_json() for where, result in rows], "errors": errors})
+        common.print_json(
+            {"results": [where | result.to_json() for where, result in rows], "errors": replay.errors}
+        )
     elif len(models) > 1:
         verdicts = Counter(result.verdict for _, result in rows)
         say(
             f"{counted(len(models), 'model')}: "
             + ", ".join(f"{n} {verdict}" for verdict, n in verdicts.items())
         )
-    if errors:
+    if replay.errors:
         raise typer.Exit(common.Exit.BAD_INPUT)
     common.exit_for_verdicts(result.verdict for _, result in rows)

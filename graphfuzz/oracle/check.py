@@ -62,10 +62,10 @@ def check(
         outcome = replace(outcome, failure=Failure.ERROR, gist="declines what its optimizer made", origin="")
         judgement = judge(case.expected, outcome)
     if judgement.verdict.is_finding and (control := worker.backend.control):
-        without = judge(case.expected, worker.run(program, control))
-        if without.verdict != Verdict.PASS:
-            verdict = Verdict.INCONCLUSIVE if without.verdict.is_finding else without.verdict
-            judgement = Judgement(verdict, f"the {control} model does not pass either: {without.detail}")
+        plain = judge(case.expected, worker.run(program, control))
+        if plain.verdict != Verdict.PASS:
+            verdict = Verdict.INCONCLUSIVE if plain.verdict.is_finding else plain.verdict
+            judgement = Judgement(verdict, f"the {control} model does not pass either: {plain.detail}")
     wrong_value = judgement.mismatch and judgement.mismatch.aspect == "value"
     if wrong_value and level != lowest and (lossy := worker.backend.lossy_passes(program.code)):
         without = worker.run(program, level, [*disabled, *lossy])

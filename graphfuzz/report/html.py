@@ -1,23 +1,32 @@
-"""One self-contained page for a campaign."""
+"""Self-contained pages."""
 
 from itertools import pairwise
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.report import figures, terminal
+from graphfuzz.triage.regress import Change, Regressions
 
 _RATE_POINTS = 60
 
 
-def html(summary: Summary) -> str:
+def _template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("graphfuzz.report"), undefined=StrictUndefined, autoescape=True
     )
     environment.filters.update(duration=terminal.duration, layout=figures.layout, thousands="{:,}".format)
-    return environment.get_template("campaign.html").render(
+    return environment.get_template(name)
+
+
+def regress_html(report: Regressions) -> str:
+    return _template("regress.html").render(report=report, changes=list(Change))
+
+
+def html(summary: Summary) -> str:
+    return _template("campaign.html").render(
         summary=summary,
         status=terminal.status_line(summary),
         remarks=terminal.remarks(summary),

@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.report.terminal import headline
+from graphfuzz.triage.regress import Change, Regressions
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -12,18 +13,36 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def junit(summary: Summary) -> str:
     root = Element("testsuites", name="graphfuzz", time=f"{summary.seconds:.1f}")
     for backend in summary.backends:
-        suite = SubElement(root, "testsuite", name=f"{backend.name} {backend.version}")
+        suite = SubElement(root, "testsuite", name=backend.title)
         where = {"classname": f"graphfuzz.{backend.name}"}
         SubElement(suite, "testcase", where, name="campaign", time=f"{backend.fuzz_seconds:.1f}")
-        for finding in (finding for finding in summary.findings if finding.backend == backend.name):
+        for finding in (finding for finding in summary.findings if finding.id in backend.findings):
             test = SubElement(suite, "testcase", where, name=finding.id)
             failure = SubElement(
                 test, "failure", type=finding.verdict, message=headline(finding.signature, 300)
             )
             failure.text = f"{finding.detail}\n\n{finding.text}\n\n{finding.path}"
-        for finding, entry in (pair for pair in summary.known if pair[0].backend == backend.name):
+        for finding, entry in (pair for pair in summary.known if pair[0].id in backend.findings):
             test = SubElement(suite, "testcase", where, name=finding.id)
             SubElement(test, "skipped", message=f"known: {entry.note} {entry.link}".strip())
+    return _serialized(root)
+
+
+def regress_junit(report: Regressions) -> str:
+    """A test for each case. Only a regression fails it."""
+    root = Element("testsuites", name="graphfuzz")
+    suite = SubElement(root, "testsuite", name=report.title)
+    for row in report.rows:
+        test = SubElement(suite, "testcase", classname="graphfuzz.regress", name=row.case)
+        message = f"{row.change.words}: {row.old.verdict}, then {row.new.verdict}"
+        if row.change == Change.REGRESSED:
+            SubElement(test, "failure", type=row.new.verdict, message=message).text = row.detail
+        elif row.change in (Change.STILL_FAILING, Change.NOT_JUDGED):
+            SubElement(test, "skipped", message=message)
+    return _serialized(root)
+
+
+def _serialized(root: Element) -> str:
     for element in (root, *root):
         for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
             element.set(attribute, str(len(element.findall(f".//{tag}"))))

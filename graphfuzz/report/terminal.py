@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -16,6 +15,7 @@ from graphfuzz.campaign.summary import BackendSummary, Summary
 from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.triage.finding import Finding
+from graphfuzz.triage.regress import Change, Regressions
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPED_WIDTH = 200
@@ -59,7 +59,7 @@ def headline(detail: str, length: int = 160) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
-def _verdict(verdict: str) -> Text:
+def coloured(verdict: str) -> Text:
     kind = Verdict(verdict)
     return Text(verdict, "bold red" if kind.is_finding else "green" if kind.is_judged else "yellow")
 
@@ -68,10 +68,10 @@ def print_results(title: str, results: Sequence[Result]) -> None:
     """A row for each backend and level, then the details of what did not pass."""
     say(title)
     grid = table("backend", "version", "level", "verdict")
-    for _, rows in groupby(results, lambda result: result.backend):
+    for _, rows in groupby(results, lambda result: (result.backend, result.version)):
         for index, result in enumerate(rows):
             names = ("", "") if index else (result.backend, result.version)
-            grid.add_row(*names, result.level, _verdict(result.verdict))
+            grid.add_row(*names, result.level, coloured(result.verdict))
     console().print(grid)
     for (backend, detail), rows in groupby(results, lambda result: (result.backend, result.detail)):
         if detail:
@@ -90,15 +90,13 @@ def reach(backend: BackendSummary) -> tuple[str, str]:
 
 def backends_table(summary: Summary) -> Table:
     seen = [verdict.value for verdict in Verdict if summary.verdicts[verdict]]
-    findings = Counter(finding.backend for finding in summary.findings)
     numbers = ["time", "cases", *seen, "findings", "passes fired", "functions"]
     grid = table("backend", *numbers, numeric=numbers)
     for backend in summary.backends:
-        counts = [backend.cases, *(backend.verdicts[verdict] for verdict in seen), findings[backend.name]]
+        findings = sum(finding.id in backend.findings for finding in summary.findings)
+        counts = [backend.cases, *(backend.verdicts[verdict] for verdict in seen), findings]
         spent = duration(backend.fuzz_seconds + backend.triage_seconds)
-        grid.add_row(
-            f"{backend.name} {backend.version}", spent, *(f"{count:,}" for count in counts), *reach(backend)
-        )
+        grid.add_row(printable(backend.title), spent, *(f"{count:,}" for count in counts), *reach(backend))
     return grid
 
 
@@ -107,7 +105,7 @@ def findings_table(findings: Sequence[Finding]) -> Table:
     for finding in findings:
         what = headline(finding.title, 90) + " (disputed)" * finding.disputed
         cells = printable(finding.blamed), str(finding.nodes), str(finding.hits), what
-        grid.add_row(finding.id, _verdict(finding.verdict), *cells)
+        grid.add_row(finding.id, coloured(finding.verdict), *cells)
     return grid
 
 
@@ -136,6 +134,17 @@ def print_summary(summary: Summary) -> None:
         say(f"Known: {finding.id}, {counted(finding.hits, 'hit')}. {entry.note} {entry.link}".rstrip())
     for line in remarks(summary):
         say(line)
+
+
+def print_regressions(report: Regressions) -> None:
+    grid = table("change", "case", "old", "new", "what")
+    for change in (Change.REGRESSED, Change.FIXED, Change.NEWLY_SUPPORTED, Change.STILL_FAILING):
+        for row in report.of(change):
+            verdicts = coloured(row.old.verdict), coloured(row.new.verdict)
+            grid.add_row(change.words, printable(row.case), *verdicts, headline(row.detail, 90))
+    if grid.rows:
+        console().print(grid, "")
+    say(f"{report.title}: {report.tally}")
 
 
 def remarks(summary: Summary) -> list[str]:

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -56,6 +56,8 @@ class Worker:
         self.target = target
         self.backend = target.backend
         self.limits = limits or Limits()
+        if self.backend.needs_gpu and self.limits.memory == Limits.memory:  # CUDA's libraries are huge
+            self.limits = replace(self.limits, memory=4 * Limits.memory)
         self.timeout = self.limits.seconds or self.backend.timeout
         self._scratch = Path(tempfile.mkdtemp(prefix="graphfuzz-", dir=scratch)).resolve()
         self._log = os.open(self._scratch / "log", os.O_RDWR | os.O_CREAT | os.O_APPEND)
@@ -136,7 +138,12 @@ class Worker:
                 pass
 
     def _start(self) -> Release:
-        arguments = [graphfuzz_backends.__file__, str(os.getpid()), self.target.source, *self.target.arguments]
+        arguments = [
+            graphfuzz_backends.__file__,
+            str(os.getpid()),
+            self.target.source,
+            *self.target.arguments,
+        ]
         self._process = subprocess.Popen(
             [*self.target.interpreter(), "-u", "-c", _BOOTSTRAP, *arguments],
             stdin=subprocess.PIPE,

@@ -41,6 +41,7 @@ class Finding:
     drawing: dict[str, Any]
     log: str
     platform: dict[str, str]
+    release: str = ""  # if one was asked for by NAME@RELEASE
     hits: int = 1
     path: str = ""
     variants: list[str] = field(default_factory=list)  # the operators and dtypes that it was seen with

@@ -14,6 +14,7 @@ from graphfuzz.oracle.check import Result, check, with_second_opinion
 from graphfuzz.oracle.judge import judge, wrong_elements
 from graphfuzz.oracle.kind import C, Case, Kind
 from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.target import RELEASE
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.blame import blame
 from graphfuzz.triage.finding import Finding, Fingerprint, finding_id
@@ -160,6 +161,7 @@ def document(
         drawing=description["drawing"],
         log=result.outcome.log,
         platform=_platform(),
+        release=worker.target.at if RELEASE.fullmatch(worker.target.at) else "",
         variants=[kind.variant(case)],
     )
     files = case.files() | description["files"]

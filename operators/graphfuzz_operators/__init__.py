@@ -1,7 +1,11 @@
-"""Specs of ONNX operators. Importing the package registers every module in `families`."""
+"""Specs of ONNX operators. Importing the package registers every module in `families`,
+and those that other packages name as `graphfuzz.operators` entry points.
+"""
 
 import importlib
 import pkgutil
+import sys
+from importlib.metadata import entry_points
 
 from graphfuzz_operators import families
 from graphfuzz_operators.call import Call, Invalid, TensorType
@@ -12,3 +16,9 @@ __all__ = ["OPERATORS", "Call", "Draw", "Invalid", "Operator", "TensorType", "re
 
 for _family in pkgutil.iter_modules(families.__path__):
     importlib.import_module(f"{families.__name__}.{_family.name}")
+
+for _entry in entry_points(group="graphfuzz.operators"):
+    try:
+        _entry.load()
+    except Exception as error:  # one broken package must not take the other specs with it
+        print(f"graphfuzz: skipping the operators in {_entry.value}: {error!r}", file=sys.stderr)
