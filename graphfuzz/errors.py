@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class SetupError(Exception):
     """graphfuzz cannot do its work on this machine, as when a compiler will not start."""
+
+
+class CaseError(InputError):
+    """One case cannot be run. In a generated one, that is graphfuzz's own fault, and costs only that case."""

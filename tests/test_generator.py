@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from graphfuzz.files import read_folder
+from graphfuzz.graph.generate.control_flow import with_control_flow
 from graphfuzz.graph.generate.generator import generate
 from graphfuzz.graph.generate.grow import Grower
 from graphfuzz.graph.generate.options import Menu, Options, feature
@@ -15,7 +16,7 @@ from graphfuzz.graph.kind import GraphKind
 from graphfuzz.graph.values import draw_values
 from graphfuzz_operators import OPERATORS, TensorType
 from graphfuzz_operators.dtypes import FLOAT, INT64
-from support import COMMAND
+from support import COMMAND, case_from
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +101,10 @@ def test_gen_for_a_backend_writes_only_what_it_supports(cli, tmp_path):
     results = cli("repro", tmp_path / "cases", "-b", "onnxruntime:none", "--json").json["results"]
     assert len({result["case"] for result in results}) == 25
     assert "unsupported" not in {result["verdict"] for result in results}
+
+
+def test_a_loop_that_would_change_a_computed_shape_is_not_made():
+    text = """g (float[4] x) => (float[2,2] y) <int64[2] a = {1, 1}, int64[2] b = {2, 2}> {
+        [mul] s = Mul(a, b) [reshape] y = Reshape(x, s) }"""
+    wrapped = [with_control_flow(case_from(text, x=[1, 2, 3, 4]), "Loop", Random(seed)) for seed in range(12)]
+    assert None in wrapped and any(wrapped)

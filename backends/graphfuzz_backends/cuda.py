@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from graphfuzz_backends.backend import Backend, Release
-from graphfuzz_backends.onnxruntime import _SMALLEST_MODEL, OnnxRuntime, open_session
-from graphfuzz_backends.tvm import Tvm, compile_module
+from graphfuzz_backends.onnxruntime import SMALLEST_MODEL, OnnxRuntime, open_session
+from graphfuzz_backends.tvm import Tvm, compile_module, run_module
 
 _NO_DEVICE = 100
 # The driver's errors after which every call in the process fails.
@@ -77,7 +77,7 @@ class OnnxRuntimeCuda(CudaBackend, OnnxRuntime):
 
         if "CUDAExecutionProvider" not in ort.get_available_providers():
             raise RuntimeError(f"this build has no CUDAExecutionProvider; {self.install_hint}")
-        self.build(_SMALLEST_MODEL, "none", [])  # the search for the newest opset would swallow a failure
+        self.build(SMALLEST_MODEL, "none", [])  # the search for the newest opset would swallow a failure
         return super().start()
 
     @staticmethod
@@ -109,7 +109,7 @@ def compile_for_cuda(
 
 class TvmCuda(CudaBackend, Tvm):
     name = "tvm-cuda"
-    helpers = (compile_module, compile_for_cuda)  # type: ignore[assignment]
+    helpers = (*Tvm.helpers, compile_for_cuda)  # type: ignore[assignment]
     levels = ("unfused", "fused", "extra")  # type: ignore[assignment]
     rare_levels = ()  # type: ignore[assignment]
 
@@ -135,16 +135,6 @@ class TvmCuda(CudaBackend, Tvm):
 
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
-        import numpy as np
         import tvm
 
-        def to_numpy(value: Any) -> Any:
-            if hasattr(value, "numpy"):
-                return value.numpy()
-            if isinstance(value, tvm.runtime.ShapeTuple):
-                return np.array(list(value), np.int64)
-            return np.array(value) if isinstance(value, (int, float)) else None
-
-        result = compiled["main"](*(tvm.runtime.tensor(x, tvm.cuda()) for x in inputs.values()))
-        tvm.cuda().sync()
-        return [to_numpy(value) for value in (result if isinstance(result, tvm.ir.Array) else [result])]
+        return run_module(compiled, inputs, tvm.cuda())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from graphfuzz_backends.backend import Backend, Release
@@ -20,7 +19,7 @@ _RULES = """
 # Clean-ups often only clear the way for the pass that is at fault, so they are blamed last.
 _CLEAN_UP = re.compile("Eliminat|ConstantFolding|ConstantSharing")
 # An ONNX model of one Relu. Its last byte is the opset.
-_SMALLEST_MODEL = bytes.fromhex(
+SMALLEST_MODEL = bytes.fromhex(
     "08073a2d0a0e0a0178120179220452656c753a001201675a0b0a017812060a0408011200620b0a01"
     "7912060a040801120042040a00100d"
 )
@@ -37,6 +36,18 @@ def open_session(model: bytes, level: str, disabled: Sequence[str], providers: S
     name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, name)
     return ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
+
+
+def _newest_opset() -> int:
+    """Asked, since a build's version does not tell; and in a child, so that the worker stays untouched."""
+    if child := os.fork():
+        return max(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), 13)
+    opset = 13
+    try:
+        while opset < 100 and OnnxRuntime.build(SMALLEST_MODEL[:-1] + bytes([opset + 1]), "none", []):
+            opset += 1
+    finally:
+        os._exit(opset)
 
 
 class OnnxRuntime(Backend):
@@ -77,11 +88,7 @@ class OnnxRuntime(Backend):
 
         has_layout = hasattr(ort.GraphOptimizationLevel, "ORT_ENABLE_LAYOUT")
         levels = [level for level in self.levels if level != "layout" or has_layout]
-        newest = 13
-        with suppress(Exception):  # asked, since a build's version number does not tell
-            while newest < 100 and self.build(_SMALLEST_MODEL[:-1] + bytes([newest + 1]), "none", []):
-                newest += 1
-        return Release(ort.__version__, levels, newest)
+        return Release(ort.__version__, levels, _newest_opset())
 
     @staticmethod
     def build(model: bytes, level: str, disabled: Sequence[str]) -> Any:
@@ -141,5 +148,5 @@ class OnnxRuntime(Backend):
 
     def optional_passes(self, level: str) -> list[str]:
         """Read from the log, so that the list is right for any release."""
-        names = [] if level == "none" else [*_RULES.split(), *self.traced_build(_SMALLEST_MODEL, level)[1]]
+        names = [] if level == "none" else [*_RULES.split(), *self.traced_build(SMALLEST_MODEL, level)[1]]
         return sorted(names, key=lambda name: ("RuleBased" in name, bool(_CLEAN_UP.search(name))))

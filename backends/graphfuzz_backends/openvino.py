@@ -18,7 +18,10 @@ class OpenVino(Backend):
         r"\b[Uu]nsupported\b|\bnot (yet |currently )?(supported|implemented)|\b[Oo]nly\b[^:]*\bsupport",
     )
     places = (r"No conversion rule found for operations: (\w+)", r"<Node\((\w+)\)")
-    boilerplate = (r"(RuntimeError: )?Exception from src/\S+\s+", r"^_ov_api\.py.*")
+    boilerplate = (
+        r"(?s)^.*(Exception from|failed at) src/\S*/|While validating[^\n]*?':\s",
+        r"^_ov_api\.py.*",
+    )
 
     def start(self) -> Release:
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report the import
@@ -41,10 +44,9 @@ class OpenVino(Backend):
             "INFERENCE_NUM_THREADS": "1",
             "SNIPPETS_MODE": "ENABLE" if level == "snippets" else "DISABLE",
         }
-        if any(
-            port.get_element_type().get_type_name() in ("f64", "i64", "u64", "u32", "bf16")
-            for port in (*graph.inputs, *graph.outputs)
-        ):
+        inside = {port.element_type.get_type_name() for op in graph.get_ops() for port in op.outputs()}
+        outside = {port.element_type.get_type_name() for port in (*graph.inputs, *graph.outputs)}
+        if inside & {"f64", "u64", "u32"} or outside & {"i64", "bf16"}:
             raise NotImplementedError("unsupported element type: the CPU device narrows it by design")
         return core.compile_model(graph, "CPU", options)
 

@@ -54,10 +54,26 @@ def compile_module(
         return tvm.compile(module, target, relax_pipeline=pipeline)
 
 
+def run_module(machine: Any, inputs: dict[str, Any], device: Any) -> list[Any]:
+    import numpy as np
+    import tvm
+
+    def to_numpy(value: Any) -> Any:
+        if hasattr(value, "numpy"):
+            return value.numpy()
+        if isinstance(value, tvm.runtime.ShapeTuple):  # what the importer makes of ONNX's Shape
+            return np.array(list(value), np.int64)
+        return np.array(value) if isinstance(value, (int, float)) else None
+
+    result = machine["main"](*(tvm.runtime.tensor(array, device) for array in inputs.values()))
+    device.sync()
+    return [to_numpy(value) for value in (result if isinstance(result, tvm.ir.Array) else [result])]
+
+
 class Tvm(Backend):
     name = module = "tvm"
     package = "apache-tvm"
-    helpers = (compile_module,)
+    helpers = (compile_module, run_module)
     install_hint = "install graphfuzz with its `tvm` extra"
     levels = ("unfused", "fused", "fused-O3", "extra")
     rare_levels = ("fused-O3",)
@@ -108,18 +124,9 @@ class Tvm(Backend):
 
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
-        import numpy as np
         import tvm
 
-        def to_numpy(value: Any) -> Any:
-            if hasattr(value, "numpy"):
-                return value.numpy()
-            if isinstance(value, tvm.runtime.ShapeTuple):  # what the importer makes of ONNX's Shape
-                return np.array(list(value), np.int64)
-            return np.array(value) if isinstance(value, (int, float)) else None
-
-        result = compiled["main"](*map(tvm.runtime.tensor, inputs.values()))
-        return [to_numpy(value) for value in (result if isinstance(result, tvm.ir.Array) else [result])]
+        return run_module(compiled, inputs, tvm.cpu())
 
     def traced_build(self, model: Any, level: str) -> tuple[Any, dict[str, bool]]:
         import tvm

@@ -13,7 +13,7 @@ from graphfuzz.campaign.feedback import PASS_SIGNAL
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.steering import avoids, suspects
 from graphfuzz.campaign.tasks import Failure, FuzzTask, Novelty, OwnFault, Report, Task, TriageTask
-from graphfuzz.errors import InputError, SetupError
+from graphfuzz.errors import CaseError, InputError, SetupError
 from graphfuzz.oracle.check import Result, check
 from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.verdict import Verdict
@@ -77,9 +77,9 @@ class Job(ExitStack, Generic[C]):
                 result = self._check(case, worker, random, watch)
                 self._record(index, case, result, task, worker, report)
                 self._observe(case, result, watch, self._seen[task.backend], report)
-            except _FATAL:
-                raise
-            except Exception:
+            except Exception as error:
+                if isinstance(error, _FATAL) and not isinstance(error, CaseError):
+                    raise
                 report.own_faults.append(OwnFault(index, traceback.format_exc(), _salvage(case)))
             if time.monotonic() > deadline:
                 break

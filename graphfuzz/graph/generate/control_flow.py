@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from graphfuzz.errors import CaseError
 from graphfuzz.graph.build import initializer, typed_value
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.reference.plan import Step
@@ -61,7 +62,10 @@ def with_control_flow(case: GraphCase, name: str, random: Random) -> GraphCase |
     attributes = [ir.AttrGraph(key, body) for key, body in bodies.items()]
     outer = ir.Node("", name, operands, attributes, num_outputs=len(types), name=node.name)
     ir.convenience.replace_nodes_and_values(model.graph, node, [node], [outer], node.outputs, outer.outputs)
-    wrapped = GraphCase(model, inputs)
+    try:
+        wrapped = GraphCase(model, inputs)
+    except CaseError:  # the node computes a shape, which more trips have changed
+        return None
     return None if wrapped.run.violations else wrapped
 
 

@@ -5,7 +5,7 @@ from math import prod
 
 import onnx_ir as ir
 
-from graphfuzz.errors import InputError
+from graphfuzz.errors import CaseError
 from graphfuzz.graph.reference.borrowed import Borrowed, NoMeaning, Runner, onnx_reference
 from graphfuzz.graph.reference.cell import UNKNOWN, Cell, look_up
 from graphfuzz.graph.reference.control_flow import Handover, Undecided, unfold, unfolds
@@ -16,7 +16,7 @@ from graphfuzz_operators import Invalid
 MAX_ELEMENTS = 2**27
 
 
-class TooLarge(InputError):
+class TooLarge(CaseError):
     def __init__(self, what: str, shape: Sequence[int], limit: int) -> None:
         super().__init__(
             f"{what} has shape {list(shape)}, which is {prod(shape):,} elements; "
@@ -70,7 +70,7 @@ class Run:
             call, types = step.bind(cells)
         except Invalid:
             shapes = ", ".join(str(list(cells[value].data.shape)) for value in step.reads)
-            raise InputError(f"the {step} is not valid for its operands, of shapes {shapes}") from None
+            raise CaseError(f"the {step} is not valid for its operands, of shapes {shapes}") from None
         if step.op is None or call is None:
             borrowed = self.borrowed.setdefault(step, Borrowed(step, [onnx_reference, *self.fallbacks]))
             operands = [cells[value] for value in step.reads]
