@@ -1,13 +1,19 @@
-"""Reading text as editors save it, and writing so that a reader or a crash never sees half a file."""
+"""Reading files as people save them, and writing so that a reader or a crash never sees half a file."""
 
+import io
 import os
 import shutil
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from graphfuzz.errors import InputError
 
 PARTIAL = ".partial"
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def read_text(path: Path) -> str:
@@ -18,6 +24,44 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: the text is not UTF-8") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if not data:
+        raise InputError(f"{path}: the file is empty")
+    if data.startswith(_LFS_POINTER):
+        raise InputError(f"{path}: this is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    return data
+
+
+def arrays_in(data: bytes) -> list[tuple[str, Any]]:
+    """Of a .npz file; or of a .npy file, whose one array has no name."""
+    loaded = np.load(io.BytesIO(data), allow_pickle=False)
+    return [("", loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())
+
+
+def read_arrays(path: Path) -> list[tuple[str, Any]]:
+    try:
+        return arrays_in(read_bytes(path))
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        reason = "it is not a NumPy file, or holds pickled objects" if "pickle" in str(error) else error
+        raise InputError(f"{path}: cannot be read: {reason}") from None
+
+
+def array_file(arrays: Mapping[str, Any]) -> bytes:
+    """A .npz file, for any names: np.savez would take "file" for its own argument."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+    return data.getvalue()
 
 
 def read_folder(path: Path) -> dict[str, bytes]:

@@ -16,6 +16,7 @@ BUILT_IN = {
     "onnxruntime": "graphfuzz_backends.onnxruntime:OnnxRuntime",
     "tvm": "graphfuzz_backends.tvm:Tvm",
     "torch": "graphfuzz_backends.torch:TorchCompile",
+    "tvm-tir": "graphfuzz_backends.tir:Tir",
     "openvino": "graphfuzz_backends.openvino:OpenVino",
     "tensorrt": "graphfuzz_backends.tensorrt:TensorRt",
     "onnxruntime-cuda": "graphfuzz_backends.cuda:OnnxRuntimeCuda",
@@ -43,9 +44,11 @@ class Backend:
     package: ClassVar[str] = ""  # its name in the package index, for NAME@RELEASE
     install_hint: ClassVar[str] = ""
     needs_gpu: ClassVar[bool] = False
-    language: ClassVar[str] = "onnx"  # of the programs that it takes: "onnx" or "torch"
+    language: ClassVar[str] = "onnx"  # of the programs that it takes: "onnx", "torch" or "tir"
     levels: ClassVar[tuple[str, ...]]  # from the least optimized to the most
     rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
+    rare_weight: ClassVar[float] = 0.3
+    main_level: ClassVar[str] = ""  # at which a campaign runs every case, if not the highest
     native_library: ClassVar[str] = ""  # a pattern for the name of the one whose coverage guides a campaign
     timeout: ClassVar[float] = 60.0  # seconds, for a generated case
     helpers: ClassVar[tuple[Callable[..., Any], ...]] = ()  # functions that the stages call
@@ -114,6 +117,10 @@ class Backend:
 
     def bisect(self, level: str, is_good: Callable[[], bool]) -> list[str]:
         """For a compiler that finds the guilty pass itself, by asking `is_good` in various set-ups."""
+        return []
+
+    def derive(self, program: bytes) -> list[str]:
+        """Programs in its own language that it makes of an ONNX model, to be used as seeds."""
         return []
 
     def tidy(self) -> None:

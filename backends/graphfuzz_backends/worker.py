@@ -122,6 +122,11 @@ def _answer(backend: Backend, channel: _Channel) -> None:
         channel.send(reply | _reached(backend), outputs)
     elif request["do"] == "run":
         channel.send(*_run(backend, request, arrays))
+    elif request["do"] == "derive":
+        try:
+            channel.send({"programs": backend.derive(arrays[0])})
+        except Exception as error:
+            channel.send(_failure(error))
     elif request["do"] == "bisect":
         channel.send({"passes": backend.bisect(request["level"], is_good)})
     else:

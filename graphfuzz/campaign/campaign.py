@@ -10,7 +10,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,9 +18,11 @@ from typing import Any, Protocol
 from graphfuzz.campaign.folder import Folder
 from graphfuzz.campaign.known import read_known
 from graphfuzz.campaign.ledger import Ledger, Render
+from graphfuzz.campaign.modes import MODES
 from graphfuzz.campaign.pool import JobDied, JobLost, LocalPool, Pool
 from graphfuzz.campaign.schedule import Schedule
 from graphfuzz.campaign.settings import Settings
+from graphfuzz.campaign.store import Store
 from graphfuzz.campaign.summary import Summary, summarize
 from graphfuzz.campaign.tasks import FuzzTask, OwnFault, Report, Task
 from graphfuzz.errors import InputError, SetupError
@@ -39,9 +41,12 @@ class Observer(Protocol):
 
 def run_campaign(path: Path, options: Mapping[str, Any], render: Render, observer: Observer) -> Summary:
     """Start a campaign in `path`, or resume it. Options that are not given keep their stored values."""
-    given = Settings().updated(options)
-    _check_early(given, resuming=path.exists())
-    recipes = _read_corpus(given)
+    stored = _stored_settings(path)
+    given = Settings().updated({"mode": stored.get("mode")}).updated(options)
+    if stored and given.mode != stored["mode"]:
+        raise InputError(f"{path} is a campaign in {stored['mode']} mode; give -o another folder")
+    _check_early(given, resuming=bool(stored))
+    recipes = [recipe for seed in given.corpus for recipe in MODES[given.mode].recipes(Path(seed))]
     try:
         with Folder(path) as folder:
             return _Coordinator(folder, options, recipes, render, observer).run()
@@ -58,6 +63,8 @@ def _check_early(settings: Settings, resuming: bool) -> None:
     """So that a mistyped option leaves no folder behind."""
     if settings.plugins or not resuming:
         for target in settings.targets():
+            if target.backend.language not in MODES[settings.mode].takes:
+                raise InputError(f"{target.name} cannot run the cases of --mode {settings.mode}")
             if not settings.ray:
                 target.interpreter()  # which installs a release, before the campaign's time runs
     if settings.known:
@@ -66,12 +73,10 @@ def _check_early(settings: Settings, resuming: bool) -> None:
         settings.generation()
 
 
-def _read_corpus(settings: Settings) -> list[str]:
-    if not settings.corpus:
-        return []
-    from graphfuzz.graph.kind import read_recipes  # which imports torch
-
-    return [recipe for path in settings.corpus for recipe in read_recipes(Path(path))]
+def _stored_settings(path: Path) -> dict[str, Any]:
+    with suppress(InputError), closing(Store(path, writable=False)) as store:  # `Folder` says what is wrong
+        return store.get("settings", {})
+    return {}
 
 
 class _Coordinator:

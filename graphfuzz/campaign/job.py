@@ -10,6 +10,7 @@ from random import Random
 from typing import Any, Generic
 
 from graphfuzz.campaign.feedback import PASS_SIGNAL
+from graphfuzz.campaign.modes import MODES
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.steering import avoids, suspects
 from graphfuzz.campaign.tasks import Failure, FuzzTask, Novelty, OwnFault, Report, Task, TriageTask
@@ -111,14 +112,16 @@ class Job(ExitStack, Generic[C]):
             report.novelties.append(Novelty(new, watch.reached, recipe))
 
     def _check(self, case: C, worker: Worker, random: Random, watch: Watch) -> Result:
-        """At the highest level and one drawn level. The worse verdict is the case's."""
-        *lower, highest = worker.levels
-        result = check(case, worker, highest, watch=watch)
-        if result.verdict != Verdict.PASS or not lower:
+        """At the main level and one drawn level. The worse verdict is the case's."""
+        backend = worker.backend
+        main = backend.main_level if backend.main_level in worker.levels else worker.levels[-1]
+        others = [level for level in worker.levels if level != main]
+        result = check(case, worker, main, watch=watch)
+        if result.verdict != Verdict.PASS or not others:
             return result
-        weights = [0.3 if level in worker.backend.rare_levels else 1 for level in lower]
+        weights = [backend.rare_weight if level in backend.rare_levels else 1 for level in others]
         watch.trace = False
-        other = check(case, worker, random.choices(lower, weights)[0], watch=watch)
+        other = check(case, worker, random.choices(others, weights)[0], watch=watch)
         return other if other.verdict.is_finding else result
 
     def _record(
@@ -168,9 +171,7 @@ class Job(ExitStack, Generic[C]):
 
 def start_job(settings: Settings, scratch: Path | None) -> Job[Any]:
     """In a process of its own."""
-    from graphfuzz.graph.kind import GraphKind
-
-    job = Job(settings, GraphKind(settings.generation()), scratch)
+    job = Job(settings, MODES[settings.mode].kind(settings), scratch)
     gc.freeze()  # or every full collection walks all of torch
     gc.set_threshold(20_000)
     return job

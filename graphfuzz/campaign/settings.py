@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from graphfuzz.campaign.modes import MODES
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_text
 from graphfuzz.sandbox import plugins
@@ -52,7 +53,8 @@ class Settings:
         return replace(self, **changes)
 
     def targets(self) -> list[Target]:
-        return select_targets(self.backends, [Path(plugin) for plugin in self.plugins], not self.ray)
+        files = [Path(plugin) for plugin in self.plugins]
+        return select_targets(self.backends, files, not self.ray, MODES[self.mode].languages)
 
     def limits(self) -> Limits:
         return Limits(self.timeout, self.memory)
@@ -95,7 +97,7 @@ def _parse(name: str, value: Any, base: Path) -> Any:
         case "solver", str():
             return choose(name, value, ("auto", "z3"))
         case "mode", str():
-            return choose(name, value, ("graph",))
+            return choose(name, value, list(MODES))
         case "known", str() | Path():
             return str((base / value).resolve())
         case (("backends" | "plugins" | "corpus" | "operators" | "exclude_operators" | "dtypes"), _):

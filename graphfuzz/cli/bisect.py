@@ -8,6 +8,7 @@ import typer
 from packaging.version import InvalidVersion, Version
 from typer import Argument
 
+from graphfuzz.campaign.modes import mode_of
 from graphfuzz.cli import common
 from graphfuzz.errors import InputError, SetupError
 from graphfuzz.oracle.verdict import Verdict
@@ -36,11 +37,12 @@ def bisect(
     from graphfuzz.cli.replay import Replay
 
     with Replay([old, new], plugins, timeout, memory) as replay:
-        ends = replay.target(old), replay.target(new)
+        model = replay.only_model(path)
+        ends = replay.target(old, mode_of(model)), replay.target(new, mode_of(model))
         if ends[0].name != ends[1].name or not ends[0].backend.package:
             raise InputError("--old and --new must be releases of one backend that is in the package index")
         loading = replay.loading(inputs, shapes, seed, max_elements)
-        cases = list(replay.load(replay.only_model(path), loading).values())
+        cases = list(replay.load(model, loading).values())
         first, last = workers = list(map(replay.worker, ends))
         low, high = map(_version, workers)
         if low >= high:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer import Option
 
+from graphfuzz.campaign.modes import MODES
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.oracle.verdict import Verdict
 
@@ -52,6 +53,7 @@ Backends = Annotated[
 ]
 Old = Annotated[str, Option(metavar="BACKEND", help=f"The earlier release, as {_BACKEND}.")]
 New = Annotated[str, Option(metavar="BACKEND", help="The later release.")]
+Mode = Annotated[str | None, Option(metavar="|".join(MODES), help="The kind of case. [default: graph]")]
 Jobs = Annotated[int | None, Option("-j", "--jobs", metavar="J", help="[default: the cores, up to 4]")]
 Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]

@@ -30,7 +30,7 @@ def fuzz(
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster, one for each CPU.")
     ] = None,
-    mode: Annotated[str | None, Option(metavar="graph", help="The kind of case.")] = None,
+    mode: common.Mode = None,
     operators: common.Operators = None,
     exclude_operators: common.ExcludedOperators = None,
     dtypes: common.Dtypes = None,

@@ -32,7 +32,6 @@ def reduce(
 ) -> None:
     """Reduce a failing model, blame a pass, and write a finding's folder."""
     from graphfuzz.cli.replay import Replay
-    from graphfuzz.graph.kind import GraphKind
     from graphfuzz.triage.triage import triage
 
     seconds = parse_duration("time", time)
@@ -45,7 +44,7 @@ def reduce(
                 if found is None:
                     results = check_everywhere(case, [worker])
                     verdicts |= {result.verdict for result in results}
-                    found = triage(GraphKind(), case, worker, results, seconds)
+                    found = triage(replay.kind(model), case, worker, results, seconds)
     if found is None:
         seen = ", ".join(sorted(verdicts))
         flaky = any(verdict.is_finding for verdict in verdicts)

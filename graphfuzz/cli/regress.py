@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from graphfuzz.campaign.campaign import run_campaign
 from graphfuzz.campaign.folder import FAILURES, new_campaign_path
+from graphfuzz.campaign.modes import mode_of
 from graphfuzz.campaign.settings import parse_duration
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.cli import common
@@ -37,6 +38,7 @@ def regress(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="The folder of that campaign.")
     ] = None,
+    mode: common.Mode = None,
     jobs: common.Jobs = None,
     seed: Annotated[int | None, Option(min=0, metavar="S", help="For fuzzing and the input search.")] = None,
     nodes: common.Nodes = None,
@@ -61,17 +63,27 @@ def regress(
     seconds = time and parse_duration("time", time)
     campaign = None
     with Replay([old, new], plugins, timeout, memory) as replay:
-        if seconds and replay.target(old).label == replay.target(new).label:
-            raise InputError("--time needs two different releases or builds")
         models = replay.models(paths or ())
-        report = Regressions(replay.worker(replay.target(old)), replay.worker(replay.target(new)))
+        modes = {mode_of(model) for _, model in models} | ({mode} if mode else set()) or {"graph"}
+        if len(modes) > 1:
+            raise InputError(f"compare one kind of case at a time, not {' and '.join(sorted(modes))}")
+        (mode,) = modes
+        report = Regressions(replay.worker(replay.target(old, mode)), replay.worker(replay.target(new, mode)))
+        if seconds and report.old.target.label == report.new.target.label:
+            raise InputError("--time needs two different releases or builds")
         say(f"Comparing {report.title}", stderr=True)
         report.rows += _compare(
             report, replay, models, replay.loading(inputs, shapes, seed or 0, max_elements)
         )
         if seconds:
             options = {"backends": [old, new], "compare": True, "time": seconds, "seed": seed, "jobs": jobs}
-            options |= {"nodes": nodes, "timeout": timeout, "memory": memory, "plugins": plugins}
+            options |= {
+                "mode": mode,
+                "nodes": nodes,
+                "timeout": timeout,
+                "memory": memory,
+                "plugins": plugins,
+            }
             options |= {"operators": operators, "exclude_operators": exclude_operators, "dtypes": dtypes}
             with Progress() as progress:
                 campaign = run_campaign(output or new_campaign_path(), options, finding_files, progress)

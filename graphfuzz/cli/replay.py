@@ -2,24 +2,30 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from graphfuzz.campaign.folder import FAILURES, FINDINGS, KNOWN
+from graphfuzz.campaign.modes import MODES, mode_of
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.store import DATABASE
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_text
-from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.load.cases import Loading, in_turn, load_cases, unoptimized
 from graphfuzz.graph.load.model import find_models
 from graphfuzz.graph.reference.run import MAX_ELEMENTS
+from graphfuzz.oracle.kind import Case, Kind
 from graphfuzz.report.bug_report import FINDING_FILE
 from graphfuzz.report.terminal import say
-from graphfuzz.sandbox.target import RELEASE, Target, known_targets
+from graphfuzz.sandbox.target import RELEASE, Target, choose, known_targets
 from graphfuzz.sandbox.worker import Worker
+from graphfuzz.tir import case as tir
 
+_OTHER_CASES = [mode.file for name, mode in MODES.items() if name != "graph"]
+_CASE_STEMS = [Path(mode.file).stem for mode in MODES.values()]
 _TIMEOUT = "10m"  # a user's model may be far larger than a generated one
 
 
@@ -30,7 +36,9 @@ class Replay(ExitStack):
         super().__init__()
         options = {"backends": backends, "plugins": plugins, "timeout": timeout or _TIMEOUT, "memory": memory}
         self.settings = Settings().updated(options)
-        self.settings.targets()  # a mistyped name fails before any work
+        names = list(known_targets(plugins or ()))
+        for spec in backends or ():  # a mistyped name fails before any work
+            choose("backend", re.split("[@:]", spec)[0], names)
         self._workers: dict[Target, Worker] = {}
         self.errors: list[str] = []
 
@@ -43,20 +51,25 @@ class Replay(ExitStack):
     def models(self, paths: Sequence[Path]) -> list[tuple[Path, Path]]:
         """Each with the path to call it by: a case's folder, unless the file itself was named."""
         return [
-            (model.parent if model != path and model.stem == "model" else model, model)
+            (model.parent if model != path and model.stem in _CASE_STEMS else model, model)
             for path in paths
             for model in _models_in(path)
         ]
 
-    def load(self, model: Path, loading: Loading) -> dict[str, GraphCase]:
+    def load(self, model: Path, loading: Loading) -> Mapping[str, Case]:
+        if mode_of(model) == "tir":
+            return tir.load_cases(model, loading.inputs, loading.seed)
         cases = load_cases(model, loading)
         if len(cases) == 2 and model.with_name(FINDING_FILE).is_file():  # it took both to show the fault
             return {" then ".join(cases): in_turn(*cases.values())}
         return cases
 
+    def kind(self, model: Path) -> Kind[Any]:
+        return MODES[mode_of(model)].kind(self.settings)
+
     def cases(
         self, models: Sequence[tuple[Path, Path]], loading: Loading
-    ) -> Iterator[tuple[Path, Path, str, GraphCase]]:
+    ) -> Iterator[tuple[Path, Path, str, Case]]:
         """With each one's label, model and source of inputs. One bad file does not cost the rest."""
         for label, model in models:
             try:
@@ -70,16 +83,16 @@ class Replay(ExitStack):
             yield from ((label, model, source, case) for source, case in cases.items())
 
     def only_model(self, path: Path) -> Path:
-        models = find_models(path)
+        models = find_models(path, _OTHER_CASES)
         if len(models) > 1:
             raise InputError(f"{path} holds {len(models)} models; name one")
         return models[0]
 
-    def target(self, spec: str) -> Target:
-        return self.settings.updated({"backends": spec}).targets()[0]
+    def target(self, spec: str, mode: str) -> Target:
+        return self.settings.updated({"backends": spec, "mode": mode}).targets()[0]
 
     def workers_for(self, model: Path) -> list[Worker]:
-        settings = self.settings
+        settings = replace(self.settings, mode=mode_of(model))
         if not settings.backends and (recorded := _recorded_backend(model.with_name(FINDING_FILE))):
             settings = settings.updated({"backends": recorded})
         workers = list(map(self.worker, settings.targets()))
@@ -97,9 +110,14 @@ class Replay(ExitStack):
 
 def _models_in(path: Path) -> list[Path]:
     if not (path / DATABASE).is_file():
-        return find_models(path)
+        return find_models(path, _OTHER_CASES)
     folders = (path / name for name in (FINDINGS, KNOWN, FAILURES))
-    return [model for folder in folders if any(folder.glob("[!.]*")) for model in find_models(folder)]
+    return [
+        model
+        for folder in folders
+        if any(folder.glob("[!.]*"))
+        for model in find_models(folder, _OTHER_CASES)
+    ]
 
 
 def _recorded_backend(path: Path) -> str | None:

@@ -24,6 +24,7 @@ _SWEEP_SHARE = 0.03
 
 
 class GraphKind:
+    name = "graph"
     signals = staticmethod(describe.signals)
     traits = staticmethod(describe.traits)
     essence = staticmethod(describe.essence)

@@ -35,6 +35,19 @@ class Expected(Protocol):
         """Why a correct program might stop on these inputs, if it might."""
 
 
+@dataclass(frozen=True)
+class Fixed:
+    """Expected values whose one envelope is already worked out."""
+
+    allowed: Sequence[Allowed]
+
+    def envelopes(self) -> Iterator[Sequence[Allowed]]:
+        yield self.allowed
+
+    def excuse_for_failing(self) -> str | None:
+        return None
+
+
 def judge(expected: Expected, outcome: Outcome) -> Judgement:
     if outcome.failure:
         if outcome.failure != Failure.UNSUPPORTED and (excuse := expected.excuse_for_failing()):

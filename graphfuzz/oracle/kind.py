@@ -39,6 +39,8 @@ C = TypeVar("C", bound=Case)
 
 
 class Kind(Protocol[C]):
+    name: str  # as in --mode
+
     def generate(self, seed: str, worker: Worker, guidance: Guidance) -> C: ...
 
     def signals(self, case: C) -> set[str]:

@@ -65,11 +65,23 @@ def known_targets(plugins: Sequence[Path] = ()) -> dict[str, Target]:
     return {target.name: target for target in map(Target, backend_sources(plugins))}
 
 
-def select_targets(specs: Sequence[str], plugins: Sequence[Path] = (), here: bool = True) -> list[Target]:
-    """With none given, every backend that is installed. Unless `here`, they are to run on other machines."""
+def select_targets(
+    specs: Sequence[str],
+    plugins: Sequence[Path] = (),
+    here: bool = True,
+    languages: Sequence[str] = ("onnx", "torch"),
+) -> list[Target]:
+    """With none given, every installed one that takes one of the languages.
+
+    Unless `here`, they are to run on other machines.
+    """
     known = known_targets(plugins)
+    known |= {
+        name: known[form] for name in known if (form := f"{name}-{languages[0]}") in known
+    }  # tvm as tvm-tir
     if not specs:
-        return [target for target in known.values() if not target.missing()]
+        fitting = (target for target in dict.fromkeys(known.values()) if target.backend.language in languages)
+        return [target for target in fitting if not target.missing()]
     targets: dict[str, Target] = {}
     for target in (_parse(spec, known, here) for spec in specs):
         if here and (reason := target.missing()):
@@ -104,14 +116,18 @@ def _parse(spec: str, known: dict[str, Target], here: bool) -> Target:
 def _place(backend: Backend, at: str, here: bool) -> str:
     if RELEASE.fullmatch(release := at.removeprefix("v")):
         if not backend.package:
-            raise InputError(f"{backend.name} names no package to install; give {backend.name}@path/to/python")
+            raise InputError(
+                f"{backend.name} names no package to install; give {backend.name}@path/to/python"
+            )
         return release
     if not here:
         return at
     path = Path(os.path.abspath(os.path.expanduser(at)))  # a venv's python is a link, and must stay one
     python = shutil.which(path / "bin" / "python" if path.is_dir() else path) or shutil.which(at)
     if python is None:
-        raise InputError(f"{backend.name}@{at}: that is neither a release, such as 1.2.3, nor a Python to run")
+        raise InputError(
+            f"{backend.name}@{at}: that is neither a release, such as 1.2.3, nor a Python to run"
+        )
     return os.path.abspath(python)
 
 

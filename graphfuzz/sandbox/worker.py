@@ -105,6 +105,10 @@ class Worker:
         self._restart_if_stale()
         return self._ask({"do": "list passes", "level": level})[0].get("passes", [])
 
+    def derive(self, model: bytes) -> list[str]:
+        self._restart_if_stale()
+        return self._ask({"do": "derive"}, Program(model, {}))[0].get("programs", [])
+
     def bisect(self, program: Program, level: str, is_good: Callable[[Outcome], bool]) -> list[str]:
         """The compiler's own bisection. It names nothing if the worker dies on the way."""
         self._restart_if_stale()

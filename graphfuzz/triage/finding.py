@@ -41,6 +41,7 @@ class Finding:
     drawing: dict[str, Any]
     log: str
     platform: dict[str, str]
+    mode: str = "graph"
     release: str = ""  # if one was asked for by NAME@RELEASE
     hits: int = 1
     path: str = ""

@@ -32,7 +32,7 @@ def check(name, actual, expected, allowed_error, unjudged):
     right = actual == expected
     if allowed_error is not None:
         right = right | (np.abs(actual.astype(float) - expected.astype(float)) <= allowed_error)
-    if unjudged is not None:  # elements that ONNX leaves undefined, or that hang on rounding
+    if unjudged is not None:  # elements that are undefined, or that hang on rounding
         right = right | unjudged
     assert np.all(right), f"{name}: expected\\n{expected}\\ngot\\n{actual}"
 """

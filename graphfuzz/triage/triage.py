@@ -161,6 +161,7 @@ def document(
         drawing=description["drawing"],
         log=result.outcome.log,
         platform=_platform(),
+        mode=kind.name,
         release=worker.target.at if RELEASE.fullmatch(worker.target.at) else "",
         variants=[kind.variant(case)],
     )

@@ -1,8 +1,6 @@
 """Reading input files, and fitting what they hold to a model's inputs."""
 
-import io
 import re
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from graphfuzz.errors import InputError
-from graphfuzz.graph.load.model import read_bytes
+from graphfuzz.files import read_arrays, read_bytes
 
 
 def data_sets(model: Path) -> list[Path]:
@@ -49,17 +47,9 @@ def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:
 def _read_file(path: Path) -> list[tuple[str, Any]]:
     if path.suffix == ".pb":
         return [_read_tensor(path)]
-    data = read_bytes(path)
-    if path.suffix not in (".npy", ".npz"):
+    if path.suffix not in (".npy", ".npz") and read_bytes(path):
         raise InputError(f"{path}: inputs must be in a .npz, .npy or .pb file")
-    try:
-        loaded = np.load(io.BytesIO(data), allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return [("", loaded)]
-        return [("" if re.fullmatch(r"arr_\d+", name) else name, loaded[name]) for name in loaded.files]
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        reason = "it is not a NumPy file, or holds pickled objects" if "pickle" in str(error) else error
-        raise InputError(f"{path}: cannot be read: {reason}") from None
+    return [("" if re.fullmatch(r"arr_\d+", name) else name, array) for name, array in read_arrays(path)]
 
 
 def _read_tensor(path: Path) -> tuple[str, Any]:

@@ -1,5 +1,6 @@
 """Finding model files, and reading and validating one."""
 
+from collections.abc import Sequence
 from math import prod
 from pathlib import Path
 
@@ -8,23 +9,28 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 
 from graphfuzz.errors import InputError
+from graphfuzz.files import read_bytes
 from graphfuzz.graph.reference.run import TooLarge
 
 _TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
-_LFS_POINTER = b"version https://git-lfs"
 _PROTOBUF_LIMIT = 2**31 - 1
 
 
-def find_models(path: Path) -> list[Path]:
-    """The model that `path` is or holds; for a folder of cases or findings, all of them."""
+def find_models(path: Path, other_cases: Sequence[str] = ()) -> list[Path]:
+    """The model that `path` is or holds; for a folder of cases or findings, all of them.
+
+    A file with a name in `other_cases` counts as the model of its folder.
+    """
     if not path.is_dir():
         return [path]
-    if not (found := _models_under(path)):
+    if not (found := _models_under(path, other_cases)):
         raise InputError(f"{path}: no .onnx or .onnxtxt file in this folder")
     return found
 
 
-def _models_under(folder: Path) -> list[Path]:
+def _models_under(folder: Path, other_cases: Sequence[str]) -> list[Path]:
+    if others := [folder / name for name in other_cases if (folder / name).is_file()]:
+        return others[:1]
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     models = [
         entry
@@ -38,21 +44,7 @@ def _models_under(folder: Path) -> list[Path]:
     if [model.stem for model in models] == ["model"]:  # a case; a finding keeps its original below
         return models
     below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
-    return models + [model for entry in below for model in _models_under(entry)]
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        data = path.read_bytes()
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if not data:
-        raise InputError(f"{path}: the file is empty")
-    if data.startswith(_LFS_POINTER):
-        raise InputError(f"{path}: this is a Git LFS pointer, not the file itself; run `git lfs pull`")
-    return data
+    return models + [model for entry in below for model in _models_under(entry, other_cases)]
 
 
 def read_model(path: Path, max_elements: int) -> onnx.ModelProto:

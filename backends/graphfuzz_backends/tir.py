@@ -1,0 +1,207 @@
+"""TVM's low-level passes. A program is TVMScript, after comments that hold its schedule and passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphfuzz_backends.backend import Release
+from graphfuzz_backends.tvm import Tvm
+
+# What a lowering can do without, the general clean-ups last; then the schedule's primitives.
+_OPTIONAL = """
+    s_tir.CompactBufferAllocation s_tir.PlanAndUpdateBufferAllocationLocation tirx.NarrowDataType
+    s_tir.LoopPartition tirx.VectorizeLoop tirx.StorageRewrite s_tir.HoistIfThenElse s_tir.HoistExpression
+    tirx.UnrollLoop s_tir.RenormalizeSplitPattern s_tir.RewriteUnsafeSelect tirx.CommonSubexprElim
+    tirx.RemoveNoOp s_tir.StmtSimplify tirx.StmtSimplify tirx.ConvertSSA s_tir.LowerMatchBuffer
+    rfactor compute_at reverse_compute_at compute_inline reverse_compute_inline cache_read cache_write
+    decompose_reduction vectorize parallel unroll reorder fuse split
+"""
+
+
+def take_step(schedule: Any, do: str, block: str, nth: int = 0, loop: int = 0, number: int = 0) -> None:
+    """On the nth block whose name starts so. Positions wrap around, so that any step fits any function."""
+
+    def leaves(parent: Any) -> list[Any]:
+        return [leaf for child in schedule.get_child_blocks(parent) for leaf in leaves(child) or [child]]
+
+    named = [b for b in leaves(schedule.get_sblock("root")) if schedule.get(b).name_hint.startswith(block)]
+    subject = named[nth % len(named)]
+    if do in ("compute_inline", "reverse_compute_inline"):
+        getattr(schedule, do)(subject)
+    elif do in ("cache_read", "cache_write"):
+        regions = schedule.get(subject).reads if do == "cache_read" else schedule.get(subject).writes
+        getattr(schedule, do)(subject, number % len(regions), "global")
+    elif do in ("compute_at", "reverse_compute_at"):
+        others = (schedule.get_consumers if do == "compute_at" else schedule.get_producers)(subject)
+        loops = schedule.get_loops(others[-1])
+        getattr(schedule, do)(subject, loops[loop % len(loops)], preserve_unit_loops=bool(number % 2))
+    else:
+        loops = schedule.get_loops(subject)
+        loop %= len(loops)
+        if do == "split":
+            schedule.split(loops[loop], [None, number] if number > 0 else [-number, None])
+        elif do == "fuse":
+            schedule.fuse(*loops[min(loop, len(loops) - 2) :][:2])
+        elif do == "reorder":
+            schedule.reorder(loops[(loop + 1 + number % (len(loops) - 1)) % len(loops)], loops[loop])
+        elif do == "rfactor":
+            schedule.rfactor(loops[loop], 0)
+        elif do == "decompose_reduction":
+            schedule.decompose_reduction(subject, loops[loop])
+        else:
+            getattr(schedule, do)(loops[loop])
+
+
+def can_be_lowered(function: Any) -> bool:
+    """A schedule accepts annotations that TVM's lowering is documented to refuse."""
+    import tvm_ffi
+    from tvm import tirx
+
+    def loops_in(statement: Any) -> list[Any]:
+        found: list[Any] = []
+        tvm_ffi.structural_walk(statement, (tirx.For, lambda loop: found.append(loop)))
+        return found
+
+    kinds = tirx.ForKind
+    refused = {kinds.PARALLEL: {kinds.PARALLEL}, kinds.VECTORIZED: {kinds.PARALLEL, kinds.VECTORIZED}}
+    for loop in loops_in(function.body):
+        if loop.kind in (kinds.VECTORIZED, kinds.UNROLLED) and not isinstance(loop.extent, tirx.IntImm):
+            return False
+        if any(inner.kind in refused.get(loop.kind, ()) for inner in loops_in(loop.body)):
+            return False
+    return True
+
+
+def apply_schedule(module: Any, steps: Sequence[dict[str, Any]]) -> Any:
+    """A step that TVM refuses is left out."""
+    from tvm import s_tir
+
+    for step in steps:
+        schedule = s_tir.Schedule(module, error_render_level="none")
+        try:
+            take_step(schedule, **step)
+        except Exception:
+            continue
+        if can_be_lowered(schedule.mod["main"]):
+            module = schedule.mod
+            print(str(schedule.trace.as_python()[-1]))
+    return module
+
+
+def lower(module: Any, passes: Sequence[Any], vectorize: bool, fired: dict[str, bool] | None) -> Any:
+    import tvm
+    import tvm_ffi
+    from tvm import s_tir, tirx
+
+    for name, options in passes:
+        family, _, short = name.partition(".")
+        make = getattr({"tirx": tirx, "s_tir": s_tir}[family].transform, short)
+        arguments: Any = {"NarrowDataType": [32], "VectorizeLoop": [vectorize]}.get(short, [])
+        with tvm.transform.PassContext(config={name: options} if options else {}):
+            before, module = module, make(*arguments)(module)
+        # LowerIntrin repeats a Let along with its expression, which code generation allows.
+        checked = short != "LowerIntrin" and not before.same_as(module)
+        if checked and not s_tir.analysis.verify_well_formed(module, False):
+            try:
+                s_tir.analysis.verify_well_formed(module)
+            except Exception as error:
+                raise RuntimeError(f"{name} leaves ill-formed IR: {error}") from None
+        if fired is not None:
+            fired[name] = fired.get(name) or not tvm_ffi.structural_equal(before, module)
+    return module
+
+
+class Tir(Tvm):
+    name, language = "tvm-tir", "tir"
+    helpers = (take_step, can_be_lowered, apply_schedule, lower)  # type: ignore[assignment]
+    levels = ("minimal", "mutated", "mutated-O3", "mutated-c")
+    main_level = "mutated"
+    rare_levels, rare_weight = ("mutated-O3", "mutated-c"), 0.1  # type: ignore[assignment]
+    timeout = 60.0
+    declines = (r"^NotImplementedError",)  # type: ignore[assignment]
+    places = ()  # type: ignore[assignment]
+    boilerplate = (
+        r"^(function\.pxi|tir\.py|diagnostics\.py).*",
+        r"^DiagnosticError: error: |^\w+Error: (?=Check failed)",
+    )
+    stages = {"import": "parser", "compile": "lowering", "run": "lowering or code generation"}  # noqa: RUF012
+
+    def start(self) -> Release:
+        import shutil
+
+        release = super().start()
+        if not release.version.startswith("0.27."):
+            raise RuntimeError(
+                f"--mode tir needs TVM 0.27, whose low-level API it uses; this is {release.version}"
+            )
+        if shutil.which("g++") or shutil.which("clang++"):
+            return release
+        return release._replace(levels=self.levels[:-1], note="mutated-c needs a C++ compiler")
+
+    @staticmethod
+    def load(program: bytes) -> Any:
+        import json
+        import re
+
+        import tvm
+
+        text = program.decode()
+        steps, passes = (
+            [*map(json.loads, re.findall(f"(?m)^# {key}: (.*)", text))] for key in ("schedule", "pass")
+        )
+        function = tvm.script.from_source(text).with_attr("global_symbol", "main")
+        return tvm.IRModule({"main": function}), steps, passes
+
+    @staticmethod
+    def build(model: Any, level: str, disabled: Sequence[str], fired: Any = None) -> Any:
+        import tvm
+        import tvm_ffi
+
+        module, steps, passes = model
+        needed = """
+            s_tir.CanonicalizeLoop s_tir.LowerInitBlock s_tir.ConvertBlocksToOpaque s_tir.LowerOpaqueBlock
+            tirx.FlattenBuffer tirx.VectorizeLoop tirx.MakePackedAPI tirx.LowerTVMBuiltin tirx.LowerIntrin
+        """
+        if level == "minimal":
+            again = tvm.script.from_source(module["main"].script())
+            if not tvm_ffi.structural_equal(again, module["main"]):
+                raise RuntimeError("printing the function and parsing it again gives another function")
+            steps, disabled = [], [name for name, _ in passes]
+        module = apply_schedule(module, [step for step in steps if step["do"] not in disabled])
+        passes = [entry for entry in passes if entry[0] in needed.split() or entry[0] not in disabled]
+        llvm = {"kind": "llvm", "opt-level": 3 if level == "mutated-O3" else 0}
+        target = tvm.target.Target("c" if level == "mutated-c" else llvm)
+        target = target.with_host(target)
+        vectorize = level != "mutated-c" and "tirx.VectorizeLoop" not in disabled
+        module = lower(tvm.tirx.transform.BindTarget(target)(module), passes, vectorize, fired)
+        module = tvm.tirx.transform.SkipAssert()(module)  # they would double LLVM's work
+        built = tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
+        return tvm.runtime.Executable(built).jit()
+
+    @staticmethod
+    def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
+        import tvm
+
+        tensors = [tvm.runtime.tensor(array) for array in inputs.values()]
+        compiled["main"](*tensors)
+        return [tensor.numpy() for tensor in tensors]
+
+    def traced_build(self, model: Any, level: str) -> tuple[Any, dict[str, bool]]:
+        fired: dict[str, bool] = {}
+        return self.build(model, level, [], fired), fired
+
+    def optional_passes(self, level: str) -> list[str]:
+        return [] if level == "minimal" else _OPTIONAL.split()
+
+    def pass_family(self, name: str) -> str:
+        return name.replace("s_tir.StmtSimplify", "tirx.StmtSimplify")
+
+    def derive(self, program: bytes) -> list[str]:
+        """The functions that an ONNX model is lowered to, unfused and fused."""
+        from tvm import relax, tirx
+
+        module = relax.transform.DecomposeOpsForInference()(Tvm.load(program))
+        lowered = relax.transform.LegalizeOps()(module), relax.get_pipeline("zero")(module)
+        functions = (function for module in lowered for _, function in module.functions_items())
+        return list(dict.fromkeys(f.script() for f in functions if isinstance(f, tirx.PrimFunc)))
