@@ -2,6 +2,7 @@
 
 from graphfuzz_backends import Backend, Release
 from graphfuzz_backends.onnxruntime import OnnxRuntime
+from graphfuzz_backends.tir import Tir
 from graphfuzz_backends.torch import TorchCompile
 
 
@@ -120,3 +121,40 @@ class Forgetful(Planted):
         if b"Floor" in model:
             raise NotImplementedError("Floor is declined")
         return Planted.build(model, level, disabled)
+
+
+class PlantedTir(Tir):
+    """Three of TVM's passes, each with a wrong rewrite."""
+
+    name = "planted-tir"
+    levels = ("minimal", "mutated")
+
+    def start(self):
+        release = super().start()
+        import tvm
+        import tvm_ffi
+        from tvm import s_tir, tirx
+
+        def wrong_remainder(e):  # (a + b) % c is not a % c
+            return tirx.FloorMod(e.a.a, e.b) if isinstance(e.a, tirx.Add) else e
+
+        def dropped_condition(s):
+            return s.then_case if isinstance(s.condition, tirx.NE) and s.else_case is None else s
+
+        def short_loop(s):
+            if s.kind != tirx.ForKind.UNROLLED or s.extent.value < 2:
+                return s
+            return tirx.For(s.loop_var, s.min, s.extent - 1, s.kind, s.body)
+
+        def plant(module, name, node, rewrite):
+            @tirx.transform.prim_func_pass(opt_level=0)
+            def wrong(function, *_):
+                return function.with_body(tvm_ffi.structural_map(function.body, (node, rewrite)))
+
+            real = getattr(module, name)
+            setattr(module, name, lambda: tvm.transform.Sequential([wrong, real()]))
+
+        plant(s_tir.transform, "RenormalizeSplitPattern", tirx.FloorMod, wrong_remainder)
+        plant(s_tir.transform, "HoistIfThenElse", tirx.IfThenElse, dropped_condition)
+        plant(tirx.transform, "UnrollLoop", tirx.For, short_loop)
+        return release

@@ -117,7 +117,7 @@ class Tir(Tvm):
     helpers = (take_step, can_be_lowered, apply_schedule, lower)  # type: ignore[assignment]
     levels = ("minimal", "mutated", "mutated-O3", "mutated-c")
     main_level = "mutated"
-    rare_levels, rare_weight = ("mutated-O3", "mutated-c"), 0.1  # type: ignore[assignment]
+    rare_levels, rare_weight = ("minimal", "mutated-O3", "mutated-c"), 0.12  # type: ignore[assignment]
     timeout = 60.0
     declines = (r"^NotImplementedError",)  # type: ignore[assignment]
     places = ()  # type: ignore[assignment]
@@ -155,6 +155,8 @@ class Tir(Tvm):
 
     @staticmethod
     def build(model: Any, level: str, disabled: Sequence[str], fired: Any = None) -> Any:
+        import re
+
         import tvm
         import tvm_ffi
 
@@ -165,8 +167,9 @@ class Tir(Tvm):
         """
         if level == "minimal":
             again = tvm.script.from_source(module["main"].script())
-            if not tvm_ffi.structural_equal(again, module["main"]):
-                raise RuntimeError("printing the function and parsing it again gives another function")
+            if mismatch := tvm_ffi.get_first_structural_mismatch(module["main"], again):
+                where = "its blocks' regions" if re.search(r"\.(reads|writes)", str(mismatch[0])) else "it"
+                raise RuntimeError(f"printing a function and parsing it again changes {where}\n{mismatch[0]}")
             steps, disabled = [], [name for name, _ in passes]
         module = apply_schedule(module, [step for step in steps if step["do"] not in disabled])
         passes = [entry for entry in passes if entry[0] in needed.split() or entry[0] not in disabled]

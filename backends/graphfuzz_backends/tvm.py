@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from graphfuzz_backends.backend import Backend, Release
 
@@ -89,7 +89,7 @@ class Tvm(Backend):
         r"unknown dtype `object`",
     )
     places = (r"not supported for frontend ONNX: (\w+)", r"Error converting operator (\w+)")
-    boilerplate = (r"^function\.pxi.*",)
+    boilerplate: ClassVar[tuple[str, ...]] = (r"^function\.pxi.*",)
     stages = {**Backend.stages, "run": "import or kernel"}  # noqa: RUF012
 
     def requirements(self, release: str) -> list[str]:

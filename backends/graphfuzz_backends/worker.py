@@ -20,6 +20,7 @@ from graphfuzz_backends.backend import Backend, find_backend
 from graphfuzz_backends.coverage import Coverage, Unavailable
 
 STAGE_MARK = "graphfuzz stage: "  # in the log, so that it outlives a crash
+GO_ON = b"graphfuzz: go on"  # ends whatever was sent to a server that has died
 _PR_SET_PDEATHSIG = 1
 
 
@@ -98,6 +99,11 @@ class _Channel:
         self._replies.write(wire.encode(header, arrays))
         self._replies.flush()
 
+    def skip_to(self, mark: bytes) -> None:
+        tail = b""
+        while tail != mark:
+            tail = (tail + (os.read(self._requests.fileno(), 2**16) or os._exit(0)))[-len(mark) :]
+
     def _read_exactly(self, count: int) -> bytes:
         data = self._requests.read(count)
         if len(data) < count:
@@ -113,7 +119,8 @@ def _answer(backend: Backend, channel: _Channel) -> None:
         return
 
     def is_good() -> bool:
-        channel.send(*_run(backend, request, arrays))
+        reply, outputs = _run(backend, request, arrays)
+        channel.send(reply | {"good": None}, outputs)
         return channel.receive()[0]["good"]
 
     if request.get("cover"):
@@ -140,10 +147,22 @@ def serve(parent: int, source: str, *argument: str) -> None:
     faulthandler.enable()
     try:
         backend = find_backend(source, *argument)
-        channel.send(backend.start()._asdict())
+        release = backend.start()._asdict()
     except Exception as error:
         channel.send(_failure(error))
         return
     gc.freeze()
+    if not backend.needs_gpu:  # a CUDA context does not survive a fork
+        _keep_forking(channel)
+    channel.send({"release": release, "server": os.getpid()})
     while True:
         _answer(backend, channel)
+
+
+def _keep_forking(channel: _Channel) -> None:
+    """Returns in a child, and in another whenever that dies: a crash then costs no import of the compiler."""
+    parent = os.getpid()
+    while child := os.fork():
+        channel.send({"died": os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])})
+        channel.skip_to(GO_ON)
+    die_with_parent(parent)

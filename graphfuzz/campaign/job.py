@@ -112,14 +112,14 @@ class Job(ExitStack, Generic[C]):
             report.novelties.append(Novelty(new, watch.reached, recipe))
 
     def _check(self, case: C, worker: Worker, random: Random, watch: Watch) -> Result:
-        """At the main level and one drawn level. The worse verdict is the case's."""
+        """At the main level and at one other, though seldom if all are rare. The worse verdict counts."""
         backend = worker.backend
         main = backend.main_level if backend.main_level in worker.levels else worker.levels[-1]
         others = [level for level in worker.levels if level != main]
         result = check(case, worker, main, watch=watch)
-        if result.verdict != Verdict.PASS or not others:
-            return result
         weights = [backend.rare_weight if level in backend.rare_levels else 1 for level in others]
+        if result.verdict != Verdict.PASS or random.random() >= sum(weights):
+            return result
         watch.trace = False
         other = check(case, worker, random.choices(others, weights)[0], watch=watch)
         return other if other.verdict.is_finding else result

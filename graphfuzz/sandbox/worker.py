@@ -21,6 +21,7 @@ from graphfuzz.errors import InputError, SetupError
 from graphfuzz.sandbox.outcome import Failure, Outcome, Program, Watch, classify, failed
 from graphfuzz.sandbox.target import Target
 from graphfuzz_backends import Release, wire
+from graphfuzz_backends.worker import GO_ON
 
 # Loads that one package by its path: another interpreter must not see the rest of our packages.
 _BOOTSTRAP = """
@@ -63,6 +64,7 @@ class Worker:
         self._log = os.open(self._scratch / "log", os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._process: subprocess.Popen[bytes] | None = None
         self._release: Release | None = None
+        self._server = 0  # the process that holds the case: the worker, or its child
         self._deadline = self._next_leak_check = 0.0
 
     def __enter__(self) -> Self:
@@ -113,7 +115,7 @@ class Worker:
         """The compiler's own bisection. It names nothing if the worker dies on the way."""
         self._restart_if_stale()
         reply, outcome = self._ask({"do": "bisect", "level": level, "disabled": []}, program)
-        while self._process and "passes" not in reply:
+        while reply and "passes" not in reply:
             reply, outcome = self._ask({"good": is_good(outcome)})
         return reply.get("passes", [])
 
@@ -127,6 +129,11 @@ class Worker:
         except _Stopped as stopped:
             self.stop()
             return {}, failed(self.backend, stopped.failure, stopped.message, self._read_log())
+        if "died" in reply:
+            death, log = _death(reply["died"]), self._read_log()
+            self._send(GO_ON)
+            self._greet()
+            return {}, failed(self.backend, death.failure, death.message, log)
         if (message := reply.get("error")) is None:
             return reply, Outcome(outputs)
         if os.strerror(errno.ENOSPC) in message:  # the machine's fault, not the compiler's
@@ -157,6 +164,10 @@ class Worker:
             env={**os.environ, **ONE_THREAD, "TMPDIR": str(self._scratch)},
             start_new_session=True,
         )
+        self._server = self._process.pid
+        return self._greet()
+
+    def _greet(self) -> Release:
         try:
             reply, _ = self._receive(_START_SECONDS)
         except _Stopped as stopped:
@@ -164,12 +175,13 @@ class Worker:
         if "error" in reply:
             self.stop()
             raise SetupError(f"{self.target.label} does not start: {reply['error']}")
-        self._release = Release(**reply)
+        self._release, self._server = Release(**reply["release"]), reply["server"]
         return self._release
 
     def _restart_if_stale(self) -> None:
         """So that a slow leak, or a death while idle, is not blamed on the next case."""
-        if self._process and self._process.poll() is not None:
+        pipe = self._process.stdout if self._process else None
+        if pipe and select.select([pipe], [], [], 0)[0]:  # unasked, it only tells of its death
             self.stop()
         if self._process and time.monotonic() > self._next_leak_check:
             self._next_leak_check = time.monotonic() + 5
@@ -216,9 +228,8 @@ class Worker:
             os.write(self._log, kept.encode())
 
     def _resident(self) -> int:
-        assert self._process
         try:
-            return psutil.Process(self._process.pid).memory_info().rss
+            return psutil.Process(self._server).memory_info().rss
         except psutil.Error:
             return 0
 

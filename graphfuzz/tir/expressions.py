@@ -116,6 +116,6 @@ class Expressions:
 
     def _divisor(self, candidate: Expr) -> Expr:
         dtype, (low, high) = candidate.dtype, self.scope.bounds(candidate)
-        if self.random.random() < 0.8:
+        if self.random.random() < 0.8 or dtype in FLOATS:
             return ir.const(self.random.choice([n for n in _DIVISORS if n >= ir.LIMITS[dtype][0]]), dtype)
         return candidate if low > 0 or high < 0 else op("max", candidate, ir.const(1, dtype))

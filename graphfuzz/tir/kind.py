@@ -17,6 +17,7 @@ from graphfuzz.tir.case import INPUTS, PROGRAM, Source, TirCase, read_sources, w
 from graphfuzz.tir.mutate import mutate
 from graphfuzz.tir.nests import random_nests
 from graphfuzz.tir.parser import parse
+from graphfuzz.tir.sites import is_sound
 
 _CORPUS_SHARE, _GRAPH_SHARE = 0.3, 0.25  # the rest start from scratch
 _PLAIN_SHARE = 0.5  # lose their blocks, and so trade schedules for changes to statements
@@ -107,7 +108,7 @@ def mutant(source: Source, random: Random) -> TirCase:
     case = with_inputs(Source(source.func, steps, passes), random.getrandbits(32), _STEPS)
     for _ in range(random.randint(1, 3 if source.func.blocks else 7)):
         func = mutate(case.func, random)
-        if sum(1 for _ in ir.nodes(func)) <= _MOST_NODES:
+        if sum(1 for _ in ir.nodes(func)) <= _MOST_NODES and is_sound(func):
             with suppress(Undefined):
                 case = TirCase(Source(func, steps, passes), case.inputs, _STEPS)
     return case

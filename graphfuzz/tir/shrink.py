@@ -11,7 +11,7 @@ from graphfuzz.tir import ir
 from graphfuzz.tir.arithmetic import Undefined
 from graphfuzz.tir.case import Source, TirCase
 from graphfuzz.tir.lowering import PHASES, Pass, illegality
-from graphfuzz.tir.sites import sites, written
+from graphfuzz.tir.sites import is_sound, sites, written
 
 Edit = Callable[[], TirCase | None]
 _Shrinker = Callable[[TirCase], Sequence[Edit]]
@@ -22,7 +22,7 @@ def _checked(case: TirCase, inputs: Mapping[str, Any] | None = None, **changes: 
     used = {node.buffer for node in ir.nodes(source.func) if isinstance(node, ir.Load | ir.Store)}
     body = tuple(s for s in source.func.body if not isinstance(s, ir.Alloc) or s.buffer in used)
     func = ir.Func(tuple(buffer for buffer in source.func.params if buffer in used), body)
-    if illegality(source.passes) or not set(written(func)) & set(func.params):
+    if illegality(source.passes) or not set(written(func)) & set(func.params) or not is_sound(func):
         return None
     arrays = {buffer.name: np.zeros(buffer.shape, buffer.dtype) for buffer in func.params} | case.inputs
     fitted = {

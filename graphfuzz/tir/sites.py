@@ -110,3 +110,16 @@ def _in_block(block: ir.Block, statement: ir.Stmt, path: ir.Path, scope: Scope) 
 
 def written(node: Any) -> list[ir.Buffer]:
     return list(dict.fromkeys(part.buffer for part in ir.nodes(node) if isinstance(part, ir.Store)))
+
+
+def is_sound(func: ir.Func) -> bool:
+    """The interpreter sees only the code that runs. TVM may refuse a division by zero in the rest too."""
+    for site in sites(func):
+        node = site.node
+        if isinstance(node, ir.For) and site.scope.bounds(node.stop)[1] <= site.scope.bounds(node.start)[0]:
+            return False
+        if isinstance(node, ir.Op) and node.name in (*ir.DIVISIONS, "/"):
+            low, high = site.scope.bounds(node.args[1])
+            if low <= 0 <= high and not any(isinstance(part, ir.Load) for part in ir.nodes(node.args[1])):
+                return False
+    return True

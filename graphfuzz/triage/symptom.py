@@ -10,14 +10,15 @@ _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}")
 _DETAILS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"(?:/[\w.+-]+)+/([\w+-]+\.\w+)", r"\1"),  # paths
+        (r"[\w.+-]*(?:/[\w.+-]+)*/([\w+-]+\.\w+)", r"\1"),  # paths
         (r"(\.(?:cc|h|cpp|hpp|py)):\d+(:\d+)?", r"\1"),
         (r"\b0x[0-9a-f]+\b", "N"),
         (r"(?<!attribute )'\S*'(?! object)|\"[^\"]*\"", "'_'"),
         (r"(?:T\.|\btorch\.|\b)(?:b?float|u?int|double|bool)(?:\d+(?:_t)?)?\b", "T"),
         (r"\b[A-Za-z]{1,4}\d+(?:_\w+)?\b", "_"),  # generated names
         (r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?", "N"),
-        (r"\b(min|max)(?=_|\b)", "min/max"),
+        (r"\b(min|max|lowest)(imum)?(?=_|\b)", "min/max"),
+        (r" [<>]=? ", " <> "),
         (r"\s+", " "),
     )
 ]
