@@ -96,11 +96,9 @@ def simplify_expressions(func: ir.Func) -> Iterator[ir.Func]:
     for site in sites(func):
         node = site.node
         if isinstance(node, ir.Const) and node.dtype != ir.BOOL:
-            smaller = (
-                [n for n in (0, 1, 2, -1, int(node.value / 2)) if abs(n) < abs(node.value)]
-                if np.isfinite(node.value)
-                else [0]
-            )
+            size = min(abs(node.value), 1e300)
+            sizes = (0, 1, 2, int(size**0.5), size // 2)
+            smaller = [n if node.value > 0 or n <= 2 else -n for n in sizes if n < size] + [-1] * (size > 1)
             options: list[ir.Expr] = [
                 ir.const(n, node.dtype) for n in dict.fromkeys(smaller) if n >= ir.LIMITS[node.dtype][0]
             ]
