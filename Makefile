@@ -18,5 +18,5 @@ lint: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e '.[tvm,openvino,ray,dev]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[tvm,openvino,ray,sparse,dev]'
 	touch $@

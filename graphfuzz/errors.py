@@ -11,3 +11,7 @@ class SetupError(Exception):
 
 class CaseError(InputError):
     """One case cannot be run. In a generated one, that is graphfuzz's own fault, and costs only that case."""
+
+
+class UnsuitedError(InputError):
+    """One backend cannot do what was asked, though others may."""

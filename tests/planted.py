@@ -2,6 +2,7 @@
 
 from graphfuzz_backends import Backend, Release
 from graphfuzz_backends.onnxruntime import OnnxRuntime
+from graphfuzz_backends.sparse import OptEinsum
 from graphfuzz_backends.tir import Tir
 from graphfuzz_backends.torch import TorchCompile
 
@@ -158,3 +159,97 @@ class PlantedTir(Tir):
         plant(s_tir.transform, "HoistIfThenElse", tirx.IfThenElse, dropped_condition)
         plant(tirx.transform, "UnrollLoop", tirx.For, short_loop)
         return release
+
+
+class Subtle(OnnxRuntime):
+    """Faults that a first run against the reference does not show."""
+
+    name = "subtle"
+    levels = ("none", "all")
+    native_library = ""
+
+    def start(self):
+        return super().start()._replace(levels=self.levels)
+
+    @staticmethod
+    def build(model, level, disabled):
+        import onnx
+
+        graph = (proto := onnx.load_from_string(model)).graph
+        operators = [node.op_type for node in graph.node]
+        for node in graph.node:
+            if (
+                node.op_type == "Transpose" and "Gelu" in operators
+            ):  # a wrong rewrite beside a vendor's operator
+                node.op_type = "Neg" if node is graph.node[operators.index("Transpose")] else "Identity"
+                del node.attribute[:]
+        slow = "Ceil" in operators and level == "all"
+        return OnnxRuntime.build(proto.SerializeToString(), "none", []), operators, slow, []
+
+    @staticmethod
+    def build_threaded(model, level, disabled, threads):
+        return Subtle.build(model.replace(b"Sinh", b"Cosh"), level, disabled)
+
+    @staticmethod
+    def save(program, level, disabled):
+        return program.replace(b"Atan", b"Tanh") + b"\x32\x01." * (b"Erf" in program)  # a growing doc string
+
+    @staticmethod
+    def execute(compiled, inputs):
+        import time
+
+        session, operators, slow, runs = compiled
+        outputs = session.run(None, inputs)
+        if "Floor" in operators:  # works in its input
+            next(iter(inputs.values()))[...] = 0
+        if "Sign" in operators:  # keeps a stale result
+            runs.append(outputs)
+            outputs = runs[-2:][0]
+        end = time.process_time() + 0.02 * slow
+        while time.process_time() < end:
+            pass
+        return outputs
+
+
+class WrongBackward(TorchCompile):
+    name = "wrong-backward"
+    levels = ("eager",)
+
+    def start(self):
+        return super().start()._replace(levels=self.levels)
+
+    @staticmethod
+    def load(program):
+        import torch
+
+        class Tanh(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.save_for_backward(y := x.tanh())
+                return y
+
+            @staticmethod
+            def backward(context, gradient):
+                return gradient * (1.01 - context.saved_tensors[0] ** 2)
+
+        namespace = {"__name__": "program", "Tanh": Tanh}
+        exec(program.replace(b"aten.tanh.default", b"Tanh.apply"), namespace)
+        return namespace["model"]
+
+    @staticmethod
+    def build(model, level, disabled):
+        return model, lambda *x: model(*x)
+
+
+class WrongSparse(OptEinsum):
+    """It drops the last row of an operand whose axes are stored in another order."""
+
+    name = "wrong-sparse"
+    levels = ("greedy",)
+
+    @staticmethod
+    def execute(compiled, inputs):
+        for array, levels in zip(inputs.values(), compiled["levels"]):
+            if levels and levels[0][1]:
+                array[-1] = 0
+        return OptEinsum.execute(compiled, inputs)

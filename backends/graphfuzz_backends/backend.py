@@ -21,6 +21,10 @@ BUILT_IN = {
     "tensorrt": "graphfuzz_backends.tensorrt:TensorRt",
     "onnxruntime-cuda": "graphfuzz_backends.cuda:OnnxRuntimeCuda",
     "tvm-cuda": "graphfuzz_backends.cuda:TvmCuda",
+    "tensora": "graphfuzz_backends.sparse:Tensora",
+    "sparse": "graphfuzz_backends.sparse:Sparse",
+    "opt_einsum": "graphfuzz_backends.sparse:OptEinsum",
+    "finch": "graphfuzz_backends.sparse:Finch",
     "command": "graphfuzz_backends.command:Command",
 }
 
@@ -43,8 +47,9 @@ class Backend:
     module: ClassVar[str]  # installed, if this can be imported
     package: ClassVar[str] = ""  # its name in the package index, for NAME@RELEASE
     install_hint: ClassVar[str] = ""
+    by_default: ClassVar[bool] = True  # it is tested without being named
     needs_gpu: ClassVar[bool] = False
-    language: ClassVar[str] = "onnx"  # of the programs that it takes: "onnx", "torch" or "tir"
+    language: ClassVar[str] = "onnx"  # of the programs that it takes: "onnx", "torch", "tir" or "einsum"
     levels: ClassVar[tuple[str, ...]]  # from the least optimized to the most
     rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
     rare_weight: ClassVar[float] = 0.3
@@ -52,6 +57,9 @@ class Backend:
     native_library: ClassVar[str] = ""  # a pattern for the name of the one whose coverage guides a campaign
     timeout: ClassVar[float] = 60.0  # seconds, for a generated case
     helpers: ClassVar[tuple[Callable[..., Any], ...]] = ()  # functions that the stages call
+    # The further stages that it has, for more oracles: `build_threaded(model, level, disabled, threads)`;
+    # `save(program, level, disabled)`, the optimized program; `differentiate(compiled, inputs, weights)`.
+    extras: ClassVar[tuple[str, ...]] = ()
     # A level without the code under test. What fails there too is someone else's fault.
     control: ClassVar[str] = ""
     # What NAME@... holds, if that is no release or interpreter but an argument of the constructor.

@@ -44,6 +44,7 @@ class Command(OnnxRuntime):
     name, package, native_library = "command", "", ""
     argument = "a command with {input} and {output}"
     levels = ("rewritten",)  # type: ignore[assignment]
+    extras = ()
     control = "original"
     timeout = 120.0
     stages = {"import": "command", "compile": "command", "run": "command"}  # noqa: RUF012
@@ -74,7 +75,9 @@ class Command(OnnxRuntime):
         return OnnxRuntime.build(model if level == self.control else rewrite(self.words, model), "none", [])
 
     def script(self) -> str:
-        return source_of(open_session, rewrite, self.load, self.execute) + "\n" + _BUILD.format(words=self.words)
+        return (
+            source_of(open_session, rewrite, self.load, self.execute) + "\n" + _BUILD.format(words=self.words)
+        )
 
     def lossy_passes(self, program: bytes) -> list[str]:
         return []

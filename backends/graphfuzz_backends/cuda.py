@@ -67,6 +67,7 @@ class OnnxRuntimeCuda(CudaBackend, OnnxRuntime):
     module = "onnxruntime" if _has_cuda_provider() else "onnxruntime_gpu"
     package = "onnxruntime-gpu"
     install_hint = "pip install 'onnxruntime-gpu[cuda,cudnn]' in place of onnxruntime"
+    extras = ()
     timeout = 60.0
 
     def requirements(self, release: str) -> list[str]:

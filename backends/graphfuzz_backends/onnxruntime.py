@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from graphfuzz_backends.backend import Backend, Release
 
@@ -25,7 +25,9 @@ SMALLEST_MODEL = bytes.fromhex(
 )
 
 
-def open_session(model: bytes, level: str, disabled: Sequence[str], providers: Sequence[Any]) -> Any:
+def open_session(
+    model: bytes, level: str, disabled: Sequence[str], providers: Sequence[Any], **settings: Any
+) -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
@@ -35,6 +37,8 @@ def open_session(model: bytes, level: str, disabled: Sequence[str], providers: S
     options.add_session_config_entry("session.x64quantprecision", "1")
     name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, name)
+    for option, value in settings.items():
+        setattr(options, option, value)
     return ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
 
 
@@ -52,6 +56,7 @@ def _newest_opset() -> int:
 
 class OnnxRuntime(Backend):
     name = module = package = "onnxruntime"
+    extras: ClassVar[tuple[str, ...]] = ("build_threaded", "save")
     helpers = (open_session,)
     install_hint = "pip install onnxruntime"
     levels = ("none", "basic", "extended", "layout", "all")
@@ -93,6 +98,21 @@ class OnnxRuntime(Backend):
     @staticmethod
     def build(model: bytes, level: str, disabled: Sequence[str]) -> Any:
         return open_session(model, level, disabled, ["CPUExecutionProvider"])
+
+    @staticmethod
+    def build_threaded(model: bytes, level: str, disabled: Sequence[str], threads: int) -> Any:
+        return open_session(model, level, disabled, ["CPUExecutionProvider"], intra_op_num_threads=threads)
+
+    @staticmethod
+    def save(program: bytes, level: str, disabled: Sequence[str]) -> bytes:
+        import tempfile
+
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+            open_session(
+                program, level, disabled, ["CPUExecutionProvider"], optimized_model_filepath=file.name
+            )
+            with open(file.name, "rb") as saved:
+                return saved.read()
 
     @staticmethod
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:

@@ -17,6 +17,7 @@ class TorchCompile(Backend):
     name = module = package = "torch"
     language = "torch"
     levels = ("eager", "aot_eager", "inductor", "inductor-cuda")
+    extras = ("differentiate",)
     timeout = 300.0
 
     declines = (r"not implemented for '\w+'",)
@@ -58,9 +59,26 @@ class TorchCompile(Backend):
         import torch
 
         plain, optimized = compiled
-        tensors = [torch.tensor(array) for array in inputs.values()]
-        plain(*tensors)  # what torch itself cannot run fails here, with its own message
+        tensors = [torch.as_tensor(array) for array in inputs.values()]
+        if not hasattr(optimized, "has_run"):
+            plain(
+                *(x.clone() for x in tensors)
+            )  # what torch itself cannot run fails here, with its own message
+            optimized.has_run = True
         return [result.cpu().numpy() for result in optimized(*tensors)]
+
+    @staticmethod
+    def differentiate(compiled: Any, inputs: dict[str, Any], weights: dict[str, Any]) -> list[Any]:
+        import torch
+
+        tensors = [torch.tensor(array, requires_grad=array.dtype.kind == "f") for array in inputs.values()]
+        for function in compiled:  # the plain one first, as in `execute`
+            results = function(*tensors)
+            loss: Any = sum(
+                (results[int(place)] * torch.tensor(weight)).sum() for place, weight in weights.items()
+            )
+            found = torch.autograd.grad(loss, [x for x in tensors if x.requires_grad], materialize_grads=True)
+        return [gradient.cpu().numpy() for gradient in found]
 
     def bisect(self, level: str, is_good: Callable[[], bool]) -> list[str]:
         from torch._inductor.compiler_bisector import CompilerBisector

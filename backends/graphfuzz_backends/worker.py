@@ -12,12 +12,14 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from graphfuzz_backends import wire
 from graphfuzz_backends.backend import Backend, find_backend
 from graphfuzz_backends.coverage import Coverage, Unavailable
+from graphfuzz_backends.routines import ROUTINES
 
 STAGE_MARK = "graphfuzz stage: "  # in the log, so that it outlives a crash
 GO_ON = b"graphfuzz: go on"  # ends whatever was sent to a server that has died
@@ -44,19 +46,40 @@ def _enter(stage: str) -> None:
     os.write(2, f"{STAGE_MARK}{stage}\n".encode())
 
 
-def _run(backend: Backend, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Any]]:
-    remaining, reply, outputs = iter(arrays), {}, []
-    try:
-        _enter("import")
-        model = backend.load(next(remaining))
+class _Stages:
+    """The backend as a routine sees it: the log tells the stage, and a build may be traced."""
+
+    def __init__(self, backend: Backend, trace: bool) -> None:
+        self._backend, self._trace = backend, trace
+        self.lowest = backend.levels[0]
+        self.reply: dict[str, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._backend, name)
+
+        def marked(*arguments: Any) -> Any:
+            _enter({"load": "import", "execute": "run", "differentiate": "run"}.get(name, "compile"))
+            return attribute(*arguments)
+
+        return marked if callable(attribute) else attribute
+
+    def build(self, model: Any, level: str, disabled: Sequence[str]) -> Any:
         _enter("compile")
-        if request.get("trace"):
-            compiled, reply["fired"] = backend.traced_build(model, request["level"])
-        else:
-            compiled = backend.build(model, request["level"], request["disabled"])
-        _enter("run")
-        for names in request["inputs"]:
-            outputs += backend.execute(compiled, {name: next(remaining).copy() for name in names})
+        if not self._trace:
+            return self._backend.build(model, level, disabled)
+        compiled, self.reply["fired"] = self._backend.traced_build(model, level)
+        return compiled
+
+
+def _run(backend: Backend, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Any]]:
+    stages = _Stages(backend, bool(request.get("trace")) and request["routine"] == "once")
+    programs, remaining = arrays[: request["codes"]], iter(arrays[request["codes"] :])
+    inputs = [{name: next(remaining).copy() for name in names} for names in request["inputs"]]
+    try:
+        routine, reply = ROUTINES[request["routine"]], stages.reply
+        outputs = routine(
+            stages, programs, inputs, request["level"], request["disabled"], **request["options"]
+        )
     except Exception as error:
         reply, outputs = _failure(error), []
     backend.tidy()
@@ -120,7 +143,7 @@ def _answer(backend: Backend, channel: _Channel) -> None:
 
     def is_good() -> bool:
         reply, outputs = _run(backend, request, arrays)
-        channel.send(reply | {"good": None}, outputs)
+        channel.send(reply | {"judge": True}, outputs)
         return channel.receive()[0]["good"]
 
     if request.get("cover"):

@@ -25,7 +25,7 @@ from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.store import Store
 from graphfuzz.campaign.summary import Summary, summarize
 from graphfuzz.campaign.tasks import FuzzTask, OwnFault, Report, Task
-from graphfuzz.errors import InputError, SetupError
+from graphfuzz.errors import InputError, SetupError, UnsuitedError
 
 _GRACE_SECONDS = 10  # for the tasks that are running when the time is up
 _DEATHS_IN_A_ROW = 4  # beyond one for each job
@@ -67,9 +67,13 @@ def _check_early(settings: Settings, resuming: bool) -> None:
                 raise InputError(f"{target.name} cannot run the cases of --mode {settings.mode}")
             if not settings.ray:
                 target.interpreter()  # which installs a release, before the campaign's time runs
+    if settings.mode != "graph" and set(settings.oracles) - {"reference"}:
+        raise InputError(f"--oracle is for graphs; --mode {settings.mode} has oracles of its own")
     if settings.known:
         read_known(Path(settings.known))
-    if settings.operators or settings.exclude_operators or settings.dtypes:
+    if settings.mode == "einsum":
+        settings.bounds()
+    elif settings.operators or settings.exclude_operators or settings.dtypes:
         settings.generation()
 
 
@@ -172,7 +176,7 @@ class _Coordinator:
         if isinstance(answer, Exception):
             # A backend that was asked for by name must run, and so must the last one.
             optional = not self.settings.backends and self.schedule.backends != [task.backend]
-            if not isinstance(answer, SetupError) or not optional:
+            if not isinstance(answer, SetupError | UnsuitedError) or not optional:
                 raise answer
             self._give_up(task.backend, str(answer))
             return

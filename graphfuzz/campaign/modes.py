@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from graphfuzz.errors import InputError
 from graphfuzz.oracle.kind import Kind
 
 if TYPE_CHECKING:
@@ -26,9 +27,9 @@ class Mode(NamedTuple):
 
 
 def _graph_kind(settings: "Settings") -> Kind[Any]:
-    from graphfuzz.graph.kind import GraphKind
+    from graphfuzz.graph.oracles.kind import ProbingKind
 
-    return GraphKind(settings.generation())
+    return ProbingKind(settings.generation(), settings.oracles)
 
 
 def _graph_recipes(path: Path) -> list[str]:
@@ -52,9 +53,20 @@ def _tir_recipes(path: Path) -> list[str]:
     return read_recipes(path)
 
 
+def _einsum_kind(settings: "Settings") -> Kind[Any]:
+    from graphfuzz.einsum.kind import EinsumKind
+
+    return EinsumKind(settings.bounds())
+
+
+def _no_recipes(path: Path) -> list[str]:
+    raise InputError("--mode einsum has no corpus")
+
+
 MODES = {
     "graph": Mode(("onnx", "torch"), "model.onnx", _graph_kind, _graph_recipes),
     "tir": Mode(("tir",), "program.py", _tir_kind, _tir_recipes),
+    "einsum": Mode(("einsum",), "einsum.json", _einsum_kind, _no_recipes, on_request=("onnx", "torch")),
 }
 
 

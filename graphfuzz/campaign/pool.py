@@ -13,7 +13,7 @@ from typing import Protocol
 
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.tasks import Report, Task
-from graphfuzz.errors import InputError, SetupError
+from graphfuzz.errors import InputError, SetupError, UnsuitedError
 from graphfuzz.sandbox.worker import ONE_THREAD
 from graphfuzz_backends.worker import die_with_parent
 
@@ -122,5 +122,5 @@ def _work(connection: Connection) -> None:
         while True:
             try:
                 connection.send(job.perform(connection.recv()))
-            except SetupError as error:  # of one backend; the others may do
+            except (SetupError, UnsuitedError) as error:  # of one backend; the others may do
                 connection.send(error)

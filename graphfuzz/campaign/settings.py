@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from graphfuzz.campaign.modes import MODES
+from graphfuzz.einsum.generate import DTYPES, PATTERNS, Bounds
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_text
 from graphfuzz.sandbox import plugins
@@ -18,8 +19,11 @@ if TYPE_CHECKING:
     from graphfuzz.graph.generate.options import Options
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_MOST = {"max_operands": 8, "max_rank": 8}
 _BYTES = {"m": 2**20, "g": 2**30}
 _ALIASES = {"backend": "backends", "plugin": "plugins", "operator": "operators", "dtype": "dtypes"}
+_ALIASES |= {"oracle": "oracles", "pattern": "patterns"}
+ORACLES = ("reference", "equivalent", "repeat", "gradient", "resources")
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,13 @@ class Settings:
     operators: tuple[str, ...] = ()
     exclude_operators: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
+    oracles: tuple[str, ...] = ()  # none means the reference, and now and then a cheap one
     solver: str = "auto"
+    max_operands: int = Bounds.operands
+    max_rank: int = Bounds.rank
+    max_dim: int = Bounds.dim
+    density: float | None = None
+    patterns: tuple[str, ...] = ()
     timeout: float | None = None
     memory: int = Limits.memory
     triage: bool = True
@@ -58,6 +68,12 @@ class Settings:
 
     def limits(self) -> Limits:
         return Limits(self.timeout, self.memory)
+
+    def bounds(self) -> Bounds:
+        dtypes = [choose("dtype of an einsum", name, DTYPES) for name in self.dtypes] or DTYPES
+        return Bounds(
+            self.max_operands, self.max_rank, self.max_dim, self.density, self.patterns or PATTERNS, dtypes
+        )
 
     def generation(self) -> "Options":
         from graphfuzz.graph.generate.options import Menu, Options  # which imports torch
@@ -86,9 +102,13 @@ def _parse(name: str, value: Any, base: Path) -> Any:
             return parse_duration(name, value)
         case "memory", str() | int():
             return parse_memory(value)
-        case (("cases" | "nodes" | "jobs" | "seed"), int()) if not isinstance(value, bool):
+        case (("cases" | "nodes" | "jobs" | "seed" | "max_operands" | "max_rank" | "max_dim"), int()) if (
+            not isinstance(value, bool)
+        ):
             if value < (least := int(name != "seed")):
                 raise InputError(f"{name} must be at least {least}, not {value}")
+            if value > _MOST.get(name, value):
+                raise InputError(f"{name} must be at most {_MOST[name]}, not {value}")
             return value
         case "triage" | "guided" | "coverage" | "compare", bool():
             return value
@@ -98,6 +118,13 @@ def _parse(name: str, value: Any, base: Path) -> Any:
             return choose(name, value, ("auto", "z3"))
         case "mode", str():
             return choose(name, value, list(MODES))
+        case "density", int() | float() if 0 <= value <= 1:
+            return float(value)
+        case "patterns", _:
+            return tuple(choose("pattern", item, PATTERNS) for item in _parse("dtypes", value, base))
+        case "oracles", _:
+            names = _parse("dtypes", value, base)
+            return ORACLES if "all" in names else tuple(choose("oracle", item, ORACLES) for item in names)
         case "known", str() | Path():
             return str((base / value).resolve())
         case (("backends" | "plugins" | "corpus" | "operators" | "exclude_operators" | "dtypes"), _):

@@ -13,6 +13,7 @@ import typer
 from graphfuzz.cli.backends import backends
 from graphfuzz.cli.bisect import bisect
 from graphfuzz.cli.common import Exit, print_json
+from graphfuzz.cli.einsum import einsum
 from graphfuzz.cli.fuzz import fuzz
 from graphfuzz.cli.gen import gen
 from graphfuzz.cli.known import known
@@ -28,7 +29,7 @@ from graphfuzz.sandbox.worker import ONE_THREAD
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for _command in (fuzz, gen, repro, reduce, report, regress, bisect, known, backends, operators):
+for _command in (fuzz, gen, repro, reduce, report, regress, bisect, einsum, known, backends, operators):
     app.command()(_command)
 
 

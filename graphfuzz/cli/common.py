@@ -10,7 +10,9 @@ import typer
 from typer import Option
 
 from graphfuzz.campaign.modes import MODES
+from graphfuzz.campaign.settings import ORACLES
 from graphfuzz.campaign.summary import Summary
+from graphfuzz.einsum.generate import PATTERNS
 from graphfuzz.oracle.verdict import Verdict
 
 
@@ -54,6 +56,11 @@ Backends = Annotated[
 Old = Annotated[str, Option(metavar="BACKEND", help=f"The earlier release, as {_BACKEND}.")]
 New = Annotated[str, Option(metavar="BACKEND", help="The later release.")]
 Mode = Annotated[str | None, Option(metavar="|".join(MODES), help="The kind of case. [default: graph]")]
+Oracles = Annotated[
+    list[str] | None, Option("--oracle", metavar="A,B", help=f"Of {', '.join(ORACLES)}; or all.")
+]
+Density = Annotated[float | None, Option(metavar="0..1", help="Of an einsum's operands. [default: drawn]")]
+Patterns = Annotated[list[str] | None, Option("--pattern", metavar="A,B", help=f"Of {', '.join(PATTERNS)}.")]
 Jobs = Annotated[int | None, Option("-j", "--jobs", metavar="J", help="[default: the cores, up to 4]")]
 Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]

@@ -31,10 +31,16 @@ def fuzz(
         str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster, one for each CPU.")
     ] = None,
     mode: common.Mode = None,
+    oracles: common.Oracles = None,
     operators: common.Operators = None,
     exclude_operators: common.ExcludedOperators = None,
     dtypes: common.Dtypes = None,
     solver: common.Solver = None,
+    max_operands: Annotated[int | None, Option(metavar="N", help="Of an einsum. [default: 4]")] = None,
+    max_rank: Annotated[int | None, Option(metavar="N", help="Of an einsum's tensors. [default: 3]")] = None,
+    max_dim: Annotated[int | None, Option(metavar="N", help="Of an einsum's axes. [default: 6]")] = None,
+    density: common.Density = None,
+    patterns: common.Patterns = None,
     triage: Annotated[
         bool | None, Option(help="Without it, only count verdicts and save raw failures.")
     ] = None,
@@ -53,7 +59,7 @@ def fuzz(
     json: common.Json = False,
 ) -> None:
     """Run a campaign, until --time or --cases is reached or it is interrupted."""
-    flags = {name: value for name, value in locals().items() if value not in (None, [])}
+    flags = {name: value for name, value in locals().items() if value is not None and value != []}
     options: dict[str, Any] = (read_config(config) if config else {}) | flags
     for name in ("config", "json"):
         options.pop(name, None)

@@ -25,6 +25,7 @@ def reduce(
     seed: common.InputSeed = 0,
     max_elements: common.MaxElements = None,
     time: Annotated[str, Option(metavar="DURATION", help="Stop reducing after this long.")] = "30m",
+    oracles: common.Oracles = None,
     timeout: common.Timeout = None,
     memory: common.Memory = None,
     plugins: common.Plugins = None,
@@ -37,16 +38,17 @@ def reduce(
     seconds = parse_duration("time", time)
     require_unused(output)
     found, verdicts = None, set()
-    with Replay(backends, plugins, timeout, memory) as replay:
+    with Replay(backends, plugins, timeout, memory, oracles) as replay:
         model = replay.only_model(path)
         for case in replay.load(model, replay.loading(inputs, shapes, seed, max_elements)).values():
-            for worker in replay.workers_for(model):
-                if found is None:
-                    results = check_everywhere(case, [worker])
-                    verdicts |= {result.verdict for result in results}
-                    found = triage(replay.kind(model), case, worker, results, seconds)
+            for _, probe, workers in replay.under_oracles(case, replay.workers_for(model)):
+                for worker in workers:
+                    if found is None:
+                        results = check_everywhere(probe, [worker])
+                        verdicts |= {result.verdict for result in results}
+                        found = triage(replay.kind(model), probe, worker, results, seconds)
     if found is None:
-        seen = ", ".join(sorted(verdicts))
+        seen = ", ".join(sorted(verdicts)) or "no oracle applies"
         flaky = any(verdict.is_finding for verdict in verdicts)
         reason = f"it failed once ({seen}), but not again" if flaky else f"it does not fail ({seen})"
         say(f"Nothing to reduce in {path}: {reason}", stderr=json)

@@ -50,6 +50,7 @@ def regress(
     inputs: common.Inputs = None,
     shapes: common.Shapes = None,
     max_elements: common.MaxElements = None,
+    oracles: common.Oracles = None,
     timeout: common.Timeout = None,
     memory: common.Memory = None,
     plugins: common.Plugins = None,
@@ -62,7 +63,7 @@ def regress(
         raise InputError("give cases to replay, or --time to fuzz, or both")
     seconds = time and parse_duration("time", time)
     campaign = None
-    with Replay([old, new], plugins, timeout, memory) as replay:
+    with Replay([old, new], plugins, timeout, memory, oracles) as replay:
         models = replay.models(paths or ())
         modes = {mode_of(model) for _, model in models} | ({mode} if mode else set()) or {"graph"}
         if len(modes) > 1:
@@ -77,14 +78,9 @@ def regress(
         )
         if seconds:
             options = {"backends": [old, new], "compare": True, "time": seconds, "seed": seed, "jobs": jobs}
-            options |= {
-                "mode": mode,
-                "nodes": nodes,
-                "timeout": timeout,
-                "memory": memory,
-                "plugins": plugins,
-            }
+            options |= {"mode": mode, "oracles": oracles, "nodes": nodes, "plugins": plugins}
             options |= {"operators": operators, "exclude_operators": exclude_operators, "dtypes": dtypes}
+            options |= {"timeout": timeout, "memory": memory}
             with Progress() as progress:
                 campaign = run_campaign(output or new_campaign_path(), options, finding_files, progress)
             say(f"{campaign.path}: {status_line(campaign)}", stderr=True)
@@ -112,7 +108,9 @@ def _compare(
     report: Regressions, replay: "Replay", models: Sequence[tuple[Path, Path]], loading: "Loading"
 ) -> Iterator[Comparison]:
     for label, loaded in groupby(replay.cases(models, loading), lambda entry: entry[0]):
-        yield report.compare(str(label), [case for *_, case in loaded])
+        cases = [probe for *_, case in loaded for _, probe, _ in replay.under_oracles(case, [report.new])]
+        if cases:
+            yield report.compare(str(label), cases)
 
 
 def _compare_campaign(report: Regressions, replay: "Replay", campaign: Summary) -> Iterator[Comparison]:

@@ -12,10 +12,14 @@ from graphfuzz.campaign.folder import FAILURES, FINDINGS, KNOWN
 from graphfuzz.campaign.modes import MODES, mode_of
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.store import DATABASE
-from graphfuzz.errors import InputError
+from graphfuzz.einsum.case import load_case as load_einsum
+from graphfuzz.errors import InputError, UnsuitedError
 from graphfuzz.files import read_text
+from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.load.cases import Loading, in_turn, load_cases, unoptimized
 from graphfuzz.graph.load.model import find_models
+from graphfuzz.graph.oracles.kind import ProbingKind, stored_probe
+from graphfuzz.graph.oracles.probe import ORACLE_FILE, Probe
 from graphfuzz.graph.reference.run import MAX_ELEMENTS
 from graphfuzz.oracle.kind import Case, Kind
 from graphfuzz.report.bug_report import FINDING_FILE
@@ -31,11 +35,16 @@ _TIMEOUT = "10m"  # a user's model may be far larger than a generated one
 
 class Replay(ExitStack):
     def __init__(
-        self, backends: list[str] | None, plugins: list[Path] | None, timeout: str | None, memory: str | None
+        self,
+        backends: list[str] | None,
+        plugins: list[Path] | None,
+        timeout: str | None,
+        memory: str | None,
+        oracles: list[str] | None = None,
     ) -> None:
         super().__init__()
         options = {"backends": backends, "plugins": plugins, "timeout": timeout or _TIMEOUT, "memory": memory}
-        self.settings = Settings().updated(options)
+        self.settings = Settings().updated(options | {"oracles": oracles})
         names = list(known_targets(plugins or ()))
         for spec in backends or ():  # a mistyped name fails before any work
             choose("backend", re.split("[@:]", spec)[0], names)
@@ -59,10 +68,31 @@ class Replay(ExitStack):
     def load(self, model: Path, loading: Loading) -> Mapping[str, Case]:
         if mode_of(model) == "tir":
             return tir.load_cases(model, loading.inputs, loading.seed)
+        if mode_of(model) == "einsum":
+            return {"stored": load_einsum(model, loading.inputs)}
         cases = load_cases(model, loading)
+        if (record := model.with_name(ORACLE_FILE)).is_file() and not self.settings.oracles:
+            return {source: stored_probe(case, record.read_bytes()) for source, case in cases.items()}
         if len(cases) == 2 and model.with_name(FINDING_FILE).is_file():  # it took both to show the fault
             return {" then ".join(cases): in_turn(*cases.values())}
         return cases
+
+    def under_oracles(
+        self, case: Case, workers: Sequence[Worker]
+    ) -> Iterator[tuple[str, Case, list[Worker]]]:
+        """What to check, by the oracle's name, and where."""
+        if not self.settings.oracles or not isinstance(case, GraphCase):
+            yield case.name if isinstance(case, Probe) else "reference", case, list(workers)
+            return
+        for worker in workers:
+            try:
+                for name, probe in ProbingKind(None, self.settings.oracles).probes(case, worker.backend, 0):
+                    if isinstance(probe, str):
+                        say(f"graphfuzz: the {name} oracle does not apply: {probe}", stderr=True)
+                    else:
+                        yield name, probe, [worker]
+            except UnsuitedError as error:
+                say(f"graphfuzz: {error}", stderr=True)
 
     def kind(self, model: Path) -> Kind[Any]:
         return MODES[mode_of(model)].kind(self.settings)

@@ -21,6 +21,7 @@ def repro(
     shapes: common.Shapes = None,
     seed: common.InputSeed = 0,
     max_elements: common.MaxElements = None,
+    oracles: common.Oracles = None,
     timeout: common.Timeout = None,
     memory: common.Memory = None,
     plugins: common.Plugins = None,
@@ -30,14 +31,16 @@ def repro(
     from graphfuzz.cli.replay import Replay
 
     rows: list[tuple[dict[str, str], Result]] = []
-    with Replay(backends, plugins, timeout, memory) as replay:
+    with Replay(backends, plugins, timeout, memory, oracles) as replay:
         loading = replay.loading(inputs, shapes, seed, max_elements)
         models = replay.models(paths)
         for label, model, source, case in replay.cases(models, loading):
-            results = check_everywhere(case, replay.workers_for(model))
-            rows += [({"case": str(label), "inputs": source}, result) for result in results]
-            if not json:
-                print_results(f"{label} (inputs: {source})", results)
+            for oracle, probe, workers in replay.under_oracles(case, replay.workers_for(model)):
+                results = check_everywhere(probe, workers)
+                rows += [({"case": str(label), "inputs": source, "oracle": oracle}, r) for r in results]
+                if not json:
+                    note = f"; oracle: {oracle}" * (oracle != "reference")
+                    print_results(f"{label} (inputs: {source}{note})", results)
     if json:
         common.print_json(
             {"results": [where | result.to_json() for where, result in rows], "errors": replay.errors}

@@ -27,13 +27,10 @@ def torch_program(run: Run) -> Program:
     bound = {step: step.bind(cells) for step in plan.steps}
     if unspecified := [step for step, (call, _) in bound.items() if call is None]:
         raise Untranslatable(f"graphfuzz has no torch form of the {unspecified[0]}")
-    read = [*(value for step in plan.steps for value in step.operands if value), *plan.graph.outputs]
-    leaves = [value for value in dict.fromkeys(read) if value in plan.constants or value.is_graph_input()]
+    leaves, arguments = _leaves(run), arguments_of(run)
     if any(cells[value].dtype in (None, ir.DataType.BFLOAT16) for value in (*leaves, *plan.graph.outputs)):
         raise Untranslatable("graphfuzz cannot pass one of the model's element types to torch")
-    literals = [v for v in leaves if v in plan.constants and cells[v].data.numel() <= _LITERAL_ELEMENTS]
-    arguments = [value for value in leaves if value not in literals]
-    constants = {value: torch.from_numpy(cells[value].to_numpy()) for value in literals}
+    constants = {v: torch.from_numpy(cells[v].to_numpy()) for v in leaves if v not in arguments}
 
     def model(*x: Tensor) -> list[Tensor]:
         tensors = constants | dict(zip(arguments, x))
@@ -48,6 +45,20 @@ def torch_program(run: Run) -> Program:
     except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
         raise Untranslatable(f"torch has no such operation: {error}") from error
     return Program(_source(traced).encode(), {f"x{index}": array for index, array in enumerate(arrays)})
+
+
+def _leaves(run: Run) -> list[ir.Value]:
+    plan = run.plan
+    read = [*(value for step in plan.steps for value in step.operands if value), *plan.graph.outputs]
+    return [value for value in dict.fromkeys(read) if value in plan.constants or value.is_graph_input()]
+
+
+def arguments_of(run: Run) -> list[ir.Value]:
+    """The leaves that the torch program takes as arguments."""
+    literal = {
+        v for v in run.plan.constants if run.cells[v].dtype and run.cells[v].data.numel() <= _LITERAL_ELEMENTS
+    }
+    return [value for value in _leaves(run) if value not in literal]
 
 
 def _trace(

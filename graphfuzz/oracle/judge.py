@@ -1,7 +1,7 @@
 """Comparing an outcome with what a correct compiler could have returned."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,11 +19,25 @@ class Allowed:
     value: NDArray[Any] | None  # None if not even the shape can be judged
     error: NDArray[np.float64] | None = None  # None if the value is exact
     unjudged: NDArray[np.bool_] | None = None
+    like: int | None = None  # the position of the output that it must agree with, in place of `value`
+    share: float = 0.0  # with no `value`: the allowed error, as a share of that output's largest element
+
+    def given(self, outputs: Sequence[Any]) -> "Allowed":
+        """With the value that `like` stands for."""
+        if self.like is None or self.like >= len(outputs) or (value := outputs[self.like]) is None:
+            return self
+        if self.value is not None and (value.shape, value.dtype) != (self.value.shape, self.value.dtype):
+            return self
+        if self.value is not None or value.dtype.kind in "biuO":
+            return replace(self, value=value)
+        finite = np.isfinite(wide := value.astype(np.float64))
+        error = np.full(value.shape, self.share * np.abs(wide[finite]).max(initial=0))
+        return replace(self, value=value, error=error, unjudged=np.asarray(~finite))
 
     @property
     def is_judged(self) -> bool:
         if self.value is None:
-            return False
+            return self.like is not None
         return self.unjudged is None or self.value.size == 0 or not self.unjudged.all()
 
 
@@ -66,7 +80,7 @@ def judge(expected: Expected, outcome: Outcome) -> Judgement:
 def first_mismatch(envelope: Sequence[Allowed], outputs: Sequence[Any]) -> Mismatch | None:
     if len(outputs) != len(envelope) and all(allowed.value is not None for allowed in envelope):
         return Mismatch("count", "", str(len(envelope)), str(len(outputs)))
-    return next(filter(None, map(compare, envelope, outputs)), None)
+    return next(filter(None, map(compare, (allowed.given(outputs) for allowed in envelope), outputs)), None)
 
 
 def compare(allowed: Allowed, actual: NDArray[Any] | None) -> Mismatch | None:

@@ -1,6 +1,7 @@
 """What goes into a worker, and what comes out."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -18,6 +19,13 @@ class Program:
     code: bytes
     inputs: dict[str, Any]
     second_inputs: dict[str, Any] | None = None  # run next by the same compiled program; outputs are joined
+    second_code: bytes | None = None
+    routine: str = "once"  # see `graphfuzz_backends.routines`
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def codes(self) -> list[bytes]:
+        return [self.code] if self.second_code is None else [self.code, self.second_code]
 
     @property
     def input_sets(self) -> list[dict[str, Any]]:
@@ -30,6 +38,7 @@ class Failure(StrEnum):
     CRASH = "crash"
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out-of-memory"
+    SLOW = "slow"
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,8 @@ class Watch:
 
 def classify(backend: Backend, message: str) -> Failure:
     """Of an exception. Only a compiler's own words make it `unsupported`."""
+    if message.startswith("RuntimeError: too costly: "):
+        return Failure.SLOW
     if any(re.search(pattern, message) for pattern in (*backend.declines, _NO_BFLOAT16)):
         return Failure.UNSUPPORTED
     return Failure.OUT_OF_MEMORY if _NO_MEMORY.search(message) else Failure.ERROR

@@ -81,7 +81,7 @@ def select_targets(
     }  # tvm as tvm-tir
     if not specs:
         fitting = (target for target in dict.fromkeys(known.values()) if target.backend.language in languages)
-        return [target for target in fitting if not target.missing()]
+        return [target for target in fitting if target.backend.by_default and not target.missing()]
     targets: dict[str, Target] = {}
     for target in (_parse(spec, known, here) for spec in specs):
         if here and (reason := target.missing()):

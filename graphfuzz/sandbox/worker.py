@@ -35,6 +35,7 @@ serve(int(sys.argv[2]), *sys.argv[3:])
 """
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START_SECONDS = 300
+_ROUTINE_PATIENCE = 10  # others than `once` build and run several times
 _POLL_SECONDS = 0.05
 _LOG_BYTES = 32_000
 
@@ -115,17 +116,21 @@ class Worker:
         """The compiler's own bisection. It names nothing if the worker dies on the way."""
         self._restart_if_stale()
         reply, outcome = self._ask({"do": "bisect", "level": level, "disabled": []}, program)
-        while reply and "passes" not in reply:
+        while "judge" in reply:
             reply, outcome = self._ask({"good": is_good(outcome)})
         return reply.get("passes", [])
 
     def _ask(self, request: dict[str, Any], program: Program | None = None) -> tuple[dict[str, Any], Outcome]:
-        sets = program.input_sets if program else []
-        arrays = [program.code, *(array for inputs in sets for array in inputs.values())] if program else []
+        arrays, seconds = [], self.timeout
+        if program:
+            arrays = [*program.codes, *(array for inputs in program.input_sets for array in inputs.values())]
+            request |= {"codes": len(program.codes), "inputs": list(map(list, program.input_sets))}
+            request |= {"routine": program.routine, "options": program.options}
+            seconds *= 1 if program.routine == "once" else _ROUTINE_PATIENCE
         os.ftruncate(self._log, 0)
         try:
-            self._send(wire.encode(request | {"inputs": list(map(list, sets))}, arrays))
-            reply, outputs = self._receive(self.timeout)
+            self._send(wire.encode(request, arrays))
+            reply, outputs = self._receive(seconds)
         except _Stopped as stopped:
             self.stop()
             return {}, failed(self.backend, stopped.failure, stopped.message, self._read_log())

@@ -7,7 +7,7 @@ from typing import Any, Self
 FORMAT = 1  # of finding.json
 _PRINTED = """
     id path backend version level verdict signature title culprit stage operators variants nodes hits
-    detail disputed reproduced attempts
+    detail disputed reproduced attempts mode oracle
 """
 
 
@@ -42,6 +42,7 @@ class Finding:
     log: str
     platform: dict[str, str]
     mode: str = "graph"
+    oracle: str = "reference"
     release: str = ""  # if one was asked for by NAME@RELEASE
     hits: int = 1
     path: str = ""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from graphfuzz.sandbox.outcome import Failure, Outcome, Program, Watch
 from graphfuzz.sandbox.target import Target
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz_backends import Release
+from graphfuzz_backends.routines import excess
 
 
 class Change(StrEnum):
@@ -77,7 +80,26 @@ class Regressions:
     rows: list[Comparison] = field(default_factory=list)
 
     def compare(self, name: str, cases: Sequence[Checkable]) -> Comparison:
-        return Comparison(name, standing(cases, self.old), standing(cases, self.new))
+        old, new = standing(cases, self.old), standing(cases, self.new)
+        if old.verdict == new.verdict == Verdict.PASS and (
+            complaint := next(filter(None, map(self._excess, cases)), "")
+        ):
+            new = replace(
+                new, level=self.new.levels[-1], verdict=Verdict.SLOW, detail=f"{complaint} on {old.version}"
+            )
+        return Comparison(name, old, new)
+
+    def _excess(self, case: Checkable) -> str:
+        """Under the resources oracle: what costs the new release far more than the old."""
+
+        def cost(worker: Worker) -> Any:
+            program = replace(case.program(worker.backend.language), routine="cost")
+            outputs = worker.run(program, worker.levels[-1]).outputs
+            return outputs[0] if outputs else [inf if worker is self.old else 0.0] * 3
+
+        if case.program(self.new.backend.language).routine != "economy":
+            return ""
+        return excess(partial(cost, self.old), partial(cost, self.new), self.new.backend.timeout / 10)
 
     def of(self, wanted: Change) -> list[Comparison]:
         return [row for row in self.rows if row.change == wanted]

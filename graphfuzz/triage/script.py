@@ -1,6 +1,7 @@
 """A finding's `repro.py`: the backend's own three stages, the case, and a check."""
 
 import base64
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from graphfuzz.oracle.check import Checkable, Result
 from graphfuzz.oracle.judge import Allowed
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
+from graphfuzz_backends.backend import source_of
+from graphfuzz_backends.routines import routine_source
 
 _READABLE_ELEMENTS = 64
 _HEADER = '''"""Exits with a non-zero status while the bug is there. Arguments are passes to disable."""
@@ -19,6 +22,7 @@ import base64
 import faulthandler
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -52,10 +56,12 @@ def watch_memory(limit):
 _MAIN = """if __name__ == "__main__":
     faulthandler.enable()
     faulthandler.dump_traceback_later({timeout:g}, exit=True){watch}
-    compiled = build(load(PROGRAM), {level!r}, sys.argv[1:])
-    outputs = [output for inputs in INPUTS for output in execute(compiled, inputs)]
+    stages = SimpleNamespace({stages})
+    outputs = {routine}(stages, PROGRAMS, INPUTS, {level!r}, sys.argv[1:]{options})
     assert len(outputs) == len(EXPECTED), f"expected {{len(EXPECTED)}} outputs, got {{len(outputs)}}"
     for actual, (name, expected, allowed_error, unjudged) in zip(outputs, EXPECTED):
+        if isinstance(expected, int):  # it must agree with that output
+            expected = outputs[expected]
         if expected is not None:
             check(name, actual, expected, allowed_error, unjudged)
     print("ok")
@@ -68,25 +74,40 @@ def repro_script(case: Checkable, result: Result, worker: Worker) -> str:
     program = case.program(backend.language)
     *_, envelope = case.expected.envelopes()
     inputs = "".join(map(_inputs, program.input_sets))
-    expected = "".join(map(_expectation, envelope))
+    expected = "".join(_expectation(allowed.given(result.outcome.outputs)) for allowed in envelope)
+    codes = "".join(f"{_program(code, backend.language)},\n" for code in program.codes)
     hog = result.verdict == Verdict.OUT_OF_MEMORY
     watch = f"\n    watch_memory({worker.limits.memory})" if hog else ""
     timeout = worker.timeout if result.verdict == Verdict.TIMEOUT else max(worker.timeout, 600)
     header = _HEADER + "import ml_dtypes  # for bfloat16\n" * ("'bfloat16'" in inputs + expected)
+    extras = backend.extras if program.routine in ("repeat", "gradients") else ()
+    stages = ", ".join(f"{name}={name}" for name in ("load", "build", "execute", *extras))
+    if program.routine in ("repeat", "economy"):
+        stages += f", extras={extras!r}, lowest={backend.levels[0]!r}, timeout={backend.timeout}"
+    options = "".join(f", {name}={value!r}" for name, value in program.options.items())
     parts = [
-        f"{header}\nPROGRAM = {_program(program.code, backend.language)}\nINPUTS = [\n{inputs}]\n"
+        f"{header}\nPROGRAMS = [\n{textwrap.indent(codes, '    ')}]\nINPUTS = [\n{inputs}]\n"
         f"EXPECTED = [  # name, value, allowed error, unjudged elements\n{expected}]",
         backend.script(),
+        *[source_of(*(getattr(backend, name) for name in extras))] * bool(extras),
+        routine_source(program.routine),
         _CHECK,
         *[_MEMORY_WATCH] * hog,
-        _MAIN.format(timeout=timeout, watch=watch, level=result.level),
+        _MAIN.format(
+            timeout=timeout,
+            watch=watch,
+            level=result.level,
+            stages=stages,
+            routine=program.routine,
+            options=options,
+        ),
     ]
     return "\n\n\n".join(part.strip() for part in parts) + "\n"
 
 
 def _program(code: bytes, language: str) -> str:
     if language == "onnx":
-        return f"{_binary(code)}  # model.onnx"
+        return _binary(code)
     return (
         "(\n" + "".join(f"    {line!r}\n" for line in code.decode().splitlines(keepends=True)) + ").encode()"
     )
@@ -107,7 +128,8 @@ def _inputs(inputs: dict[str, Any]) -> str:
 
 
 def _expectation(allowed: Allowed) -> str:
-    arrays = "".join(f"        {_array(a)},\n" for a in (allowed.value, allowed.error, allowed.unjudged))
+    value = _array(allowed.value) if allowed.like is None else allowed.like
+    arrays = "".join(f"        {a},\n" for a in (value, _array(allowed.error), _array(allowed.unjudged)))
     return f"    (\n        {allowed.name!r},\n{arrays}    ),\n"
 
 

@@ -31,6 +31,8 @@ def symptom(result: Result) -> str:
         return normalize(result.outcome.gist)
     if result.verdict == Verdict.CRASH:
         return f"crash, {result.detail}"
+    if result.verdict == Verdict.SLOW:
+        return "slow " + re.findall(r"(\w+) takes", result.detail)[0]
     return result.verdict.value
 
 

@@ -162,6 +162,7 @@ def document(
         log=result.outcome.log,
         platform=_platform(),
         mode=kind.name,
+        oracle=description.get("oracle", "reference"),
         release=worker.target.at if RELEASE.fullmatch(worker.target.at) else "",
         variants=[kind.variant(case)],
     )
@@ -186,6 +187,7 @@ def _comparison(case: Case, result: Result) -> list[dict[str, Any]]:
     allowed, actual = next(
         p for p in zip(envelope, result.outcome.outputs) if p[0].name == result.mismatch.output
     )
+    allowed = allowed.given(result.outcome.outputs)
     assert allowed.value is not None
     wrong = wrong_elements(allowed, actual)
     judged = ~wrong if allowed.unjudged is None else ~wrong & ~allowed.unjudged

@@ -41,7 +41,7 @@ def generate(seed: str, options: Options) -> GraphCase:
             raise AssertionError("the generator made an invalid graph") from error
         case = GraphCase(emitter.model, emitter.commit(run), run=run)
         if not draft.has_near_miss or _passes_checker(case):
-            return (None if options.static else _make_dynamic(case, draft, values)) or case
+            return (None if options.static or options.large else _make_dynamic(case, draft, values)) or case
     raise InputError(f"found no valid graph of {options.nodes} nodes with the chosen operators and dtypes")
 
 

@@ -21,7 +21,7 @@ from graphfuzz_operators.dtypes import ALL, FLOAT
 from graphfuzz_operators.spec import MAX_RANK
 from graphfuzz_operators.terms import Shape
 
-MAX_ELEMENTS = 2048
+MAX_ELEMENTS, _LARGE_ELEMENTS = 2048, 2**17
 _BACKWARD_SHARE = 0.25
 _CORPUS_SHARE = 0.15
 _PATTERN_SHARE = 0.55  # of attempts at a start; some patterns do not fit the opset or the size
@@ -51,7 +51,8 @@ class Grower:
         self.slots: list[Slot] = []
         self._by_type: dict[TensorType, list[Slot]] = defaultdict(list)
         self.has_near_miss = False
-        self._allows_empty = self._chance(_EMPTY_SHARE)
+        self._allows_empty = self._chance(_EMPTY_SHARE) and not options.large
+        self.scale = random.choice((4, 8, 16, 64)) if options.large else 1
 
     @property
     def room(self) -> int:
@@ -63,6 +64,12 @@ class Grower:
                 (self._extend if self.nodes else self._start)()
             except Invalid:
                 continue
+            if (
+                not self.room
+                and self.options.large
+                and max(prod(s.shape) for s in self.slots) < _LARGE_ELEMENTS / 16
+            ):
+                break
             if not self.room:
                 return self
         raise Stuck
@@ -237,7 +244,7 @@ class Grower:
         for _, shape in filter(None, (*call.operands, *results)):
             if (
                 len(shape) > MAX_RANK + 1
-                or not least <= prod(shape) <= MAX_ELEMENTS
+                or not least <= prod(shape) <= (_LARGE_ELEMENTS if self.options.large else MAX_ELEMENTS)
                 or max(shape, default=0) > MAX_DIM
             ):
                 raise Invalid

@@ -101,4 +101,5 @@ class Options:
     usage: Mapping[str, int] = field(default_factory=dict)  # of each feature so far; rare ones are favoured
     corpus: Sequence[str] = ()  # recipes of cases to vary
     patterns: bool = True
+    large: bool = False  # tensors big enough to be timed
     static: bool = False  # no control flow and no symbolic dims, which torch programs cannot hold

@@ -25,6 +25,7 @@ class Surroundings(Protocol):
 
     random: Random
     opset: int
+    scale: int  # of the dims that are drawn afresh
 
     def some_shape(self, dtype: DataType | None = None) -> Shape: ...
     def some_dtype(self, among: frozenset[DataType]) -> DataType: ...
@@ -34,7 +35,8 @@ def some_dim(graph: Surroundings) -> int:
     luck = graph.random.random()
     if luck < 0.25 and (shape := graph.some_shape()):
         return graph.random.choice(shape) or 1
-    return graph.random.choice(_VECTOR_WIDTHS if luck > 0.93 else _DIMS)
+    dim = graph.random.choice(_VECTOR_WIDTHS if luck > 0.93 else _DIMS)
+    return dim if dim == 1 else min(dim * graph.scale, MAX_DIM)
 
 
 class Sketch(Draw):

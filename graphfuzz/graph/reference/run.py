@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Any
 
 import onnx_ir as ir
 
@@ -41,6 +42,9 @@ class Run:
         self.violations: dict[Step, Violation] = {}
         self.traps: set[Step] = set()
         self.borrowed: dict[Step, Borrowed] = {}
+
+    def with_inputs(self, inputs: Mapping[str, Any]) -> "Run":
+        return Run(self.plan, self.plan.leaves(inputs), self.fallbacks, self.max_elements).complete()
 
     def complete(self) -> "Run":
         for step in self.plan.steps:

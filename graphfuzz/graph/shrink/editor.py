@@ -45,6 +45,7 @@ class Editor:
         self.inputs = dict(case.inputs)
         self._nodes = dict(zip(case.model.graph, self.graph))
         self._values = {value.name: value for value in _all_values(self.graph)}
+        self._kept: set[ir.Value] = set()
 
     def node(self, step: Step) -> ir.Node:
         return self._nodes[step.node]
@@ -59,11 +60,19 @@ class Editor:
             raise Refused
         return array
 
-    def leaf(self, array: Any, constant: bool) -> ir.Value:
-        prefix = "c" if constant else "x"
+    def fresh_value(self, prefix: str) -> ir.Value:
         name = next(
             name for n in range(len(self._values) + 1) if (name := f"{prefix}{n}") not in self._values
         )
+        self._values[name] = ir.Value(name=name)
+        return self._values[name]
+
+    def keep(self, value: ir.Value) -> None:
+        """Even though nothing reads it."""
+        self._kept.add(value)
+
+    def leaf(self, array: Any, constant: bool) -> ir.Value:
+        name = self.fresh_value("c" if constant else "x").name or ""
         if constant:
             value = initializer(name, array)
             self.graph.register_initializer(value)
@@ -119,7 +128,9 @@ class Editor:
 
     def _remove_unused(self) -> None:
         for node in reversed(self.graph):
-            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+            if not any(
+                value.uses() or value.is_graph_output() or value in self._kept for value in node.outputs
+            ):
                 for inner in nested_nodes(node):
                     inner.resize_inputs(0)
                 self.graph.remove(node, safe=True)

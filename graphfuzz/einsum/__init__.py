@@ -1,0 +1,1 @@
+"""Einsums on sparse tensors, with NumPy as the reference."""

@@ -1,0 +1,59 @@
+"""Repeatability: nothing but its inputs may change what a compiled program returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from random import Random
+from typing import Any, Self
+
+import numpy as np
+
+from graphfuzz.errors import CaseError
+from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.oracles.probe import NotApplicable, Probe, renamed
+from graphfuzz.oracle.judge import Allowed
+from graphfuzz.sandbox.outcome import Program
+
+TRIALS = ("inputs", "again", "between", "rebuilt", "threads", "reloaded", "fixed point")
+
+
+class Repeat(Probe):
+    name = "repeat"
+
+    def __init__(self, base: GraphCase, plan: Sequence[Any] = TRIALS) -> None:
+        super().__init__(base, plan)
+        self._given = base.inputs  # of the last program; a torch program's are not the graph's
+        if not plan or not all(trial in TRIALS for trial in plan):
+            raise NotApplicable(f"the trials must be some of {', '.join(TRIALS)}")
+
+    @classmethod
+    def draw(cls, base: GraphCase, random: Random, static: bool) -> Self:
+        # Inductor takes seconds for each build.
+        return cls(base, [trial for trial in TRIALS if not static or trial not in ("rebuilt", "threads")])
+
+    def program(self, language: str) -> Program:
+        program = self.base.program(language)
+        self._given = program.inputs
+        others = self._other_case.program(language).inputs if "between" in self.plan else None
+        return replace(program, second_inputs=others, routine="repeat", options={"trials": self.plan})
+
+    def envelopes(self) -> Iterator[Sequence[Allowed]]:
+        unchanged = [Allowed(f"{name} (an input)", x, None, x != x) for name, x in self._given.items()]
+        for envelope in super().envelopes():
+            later = (unchanged if trial == "inputs" else renamed(envelope, trial) for trial in self.plan)
+            yield [*envelope, *(allowed for outputs in later for allowed in outputs)]
+
+    @cached_property
+    def _other_case(self) -> GraphCase:
+        """On the same floats in another order and size, if nothing is undefined there."""
+        base = self.base
+        inputs = {
+            name: np.array(np.flip(x) * x.dtype.type(0.75)) if x.dtype.kind == "f" else x
+            for name, x in base.inputs.items()
+        }
+        try:
+            run = base.run.with_inputs(inputs)
+        except CaseError:
+            return base
+        other = GraphCase(base.model, inputs, run=run, onnx_bytes=base.onnx_bytes)
+        return base if run.violations or other.expected.excuse_for_failing() else other
