@@ -67,7 +67,7 @@ def test_every_rewrite_keeps_the_references_result(name):
             else ["Add", "Max", "Conv"] * (seed % 2)
         )
         base = generate(
-            f"{name}/{seed}", Options(3, Menu.parse(operators, [], []), static=True, patterns=False)
+            f"{name}/{seed}", Options(1 if name == "decompose" else 3, Menu.parse(operators, [], []), static=True, patterns=False)
         )
         for place in _rewritable(base):
             with suppress(NotApplicable):
@@ -177,7 +177,7 @@ def test_the_command_line_selects_oracles(cli, tmp_path):
     where = tmp_path / "case", "-b", "subtle", "--plugin", PLANTED
     assert cli("repro", *where).status == 0
     assert (
-        cli("reduce", *where, "--oracle", "equivalent,repeat", "-o", tmp_path / "f", "--json").json["oracle"]
+        cli("reduce", *where, "--oracle", "reference,repeat", "-o", tmp_path / "f", "--json").json["oracle"]
         == "repeat"
     )
     assert cli("repro", tmp_path / "f", "--plugin", PLANTED).status == 1

@@ -115,7 +115,7 @@ class OptEinsum(_Einsum):
 class Finch(_Einsum):
     name, module, package = "finch", "finch", "finch-tensor"
     by_default = False  # it takes seconds for each kernel
-    levels = ("default",)
+    levels = ("numba",)
     timeout = 300.0
     declines = (r"^NotImplementedError",)
 
@@ -123,18 +123,19 @@ class Finch(_Einsum):
     def execute(compiled: Any, inputs: dict[str, Any]) -> list[Any]:
         import finch
         import numpy as np
+        import scipy.sparse
 
         left, output = compiled["equation"].split("->")
         terms, operands = [], []
         for array, term, levels in zip(inputs.values(), left.split(","), compiled["levels"]):
             # Its levels follow the axes, so another order is stored as the transpose.
-            axes, level = [axis for _, axis in levels], finch.element(array.dtype.type(0))
-            for kind, _ in reversed(levels):
-                level = (finch.dense if kind == "d" else finch.sparse_list)(level)
-            storage = finch.fiber_tensor(level) if any(kind == "s" for kind, _ in levels) else None
-            operands.append(
-                finch.defer(finch.asarray(np.array(array.transpose(axes), order="C"), format=storage))
-            )
+            kinds, axes = "".join(kind for kind, _ in levels), [axis for _, axis in levels]
+            array = np.array(array.transpose(axes), order="C")
+            if kinds in ("ds", "sd", "ss"):  # it can be given no other sparse tensors than SciPy's matrices
+                array = scipy.sparse.coo_array(array)
+                array.coords = tuple(axis.astype(np.int64) for axis in array.coords)  # it takes no int32
+                array = array.tocsr() if kinds == "ds" else array
+            operands.append(finch.defer(finch.asarray(array)))
             terms.append("".join(term[axis] for axis in axes))
-        result = finch.compute(finch.einsum(f"{','.join(terms)}->{output}", *operands))
+        result = finch.compute(finch.einsum(f"{','.join(terms)}->{output}", *operands), ctx=finch.COMPILE_NUMBA)
         return [np.asarray(result.to_numpy() if hasattr(result, "to_numpy") else result)]

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from graphfuzz.graph.build import typed_value
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.editor import Editor, Refused
+from graphfuzz_operators import TensorType
 from graphfuzz_operators.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT64, INTEGERS, NUMPY, SIGNED
 
 _COMMUTATIVE = {"Add", "Mul", "Min", "Max", "Sum", "Mean", "And", "Or", "Xor", "Equal"}
@@ -148,7 +149,7 @@ def _dead_code(g: Site, y: ir.Value) -> None:
 @_of_result
 def _branch_never_taken(g: Site, y: ir.Value) -> ir.Value:
     def branch(name: str, *operands: ir.Value) -> ir.Graph:
-        result = typed_value(g.editor.fresh_value("b").name or "", (g.dtype, g.shape))  # type: ignore[arg-type]
+        result = typed_value(g.editor.fresh_value("b").name or "", TensorType(g.dtype, g.shape))
         return ir.Graph([], [result], nodes=[ir.node(name, operands, outputs=[result])], name=name)
 
     never = g.editor.leaf(np.array(False), constant=g.random.random() < 0.5)
