@@ -9,12 +9,14 @@ if TYPE_CHECKING:
         InputError,
         Result,
         Summary,
+        Validation,
         Verdict,
         check,
         fuzz,
         generate,
         load,
         reduce,
+        validate,
     )
 
 __all__ = [
@@ -23,12 +25,14 @@ __all__ = [
     "InputError",
     "Result",
     "Summary",
+    "Validation",
     "Verdict",
     "check",
     "fuzz",
     "generate",
     "load",
     "reduce",
+    "validate",
 ]
 
 

@@ -1,6 +1,8 @@
 """The public Python API. `graphfuzz` exports it; everything else in the package may change."""
 
 from collections.abc import Sequence
+from dataclasses import fields
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,17 +16,22 @@ from graphfuzz.graph.case import GraphCase as Case
 from graphfuzz.graph.generate import generator
 from graphfuzz.graph.kind import GraphKind
 from graphfuzz.graph.load.cases import Loading, load_cases
-from graphfuzz.graph.load.model import find_models
+from graphfuzz.graph.load.model import only_model
 from graphfuzz.oracle.check import Result, check_everywhere
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.report.bug_report import finding_files
 from graphfuzz.report.progress import Silent
+from graphfuzz.report.validation import keep_finding, keep_follow_ups
+from graphfuzz.sandbox.target import choose
 from graphfuzz.sandbox.worker import open_workers
 from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.triage import triage
+from graphfuzz.validation import validator
+from graphfuzz.validation.options import Options
+from graphfuzz.validation.result import Validation
 
-__all__ = ["Case", "Finding", "InputError", "Result", "Summary", "Verdict"]
-__all__ += ["check", "fuzz", "generate", "load", "reduce"]
+__all__ = ["Case", "Finding", "InputError", "Result", "Summary", "Validation", "Verdict"]
+__all__ += ["check", "fuzz", "generate", "load", "reduce", "validate"]
 
 _Path = str | PathLike[str]
 
@@ -39,10 +46,7 @@ def generate(
 
 def load(path: _Path) -> Case:
     """A model file or a case's folder, with its first stored inputs or else searched ones."""
-    models = find_models(Path(path))
-    if len(models) > 1:
-        raise InputError(f"{path} holds {len(models)} models; name one")
-    return next(iter(load_cases(models[0], Loading()).values()))
+    return next(iter(load_cases(only_model(Path(path)), Loading()).values()))
 
 
 def check(case: Case, backends: str | Sequence[str] = (), *, timeout: float = 600) -> list[Result]:
@@ -71,3 +75,33 @@ def reduce(case: Case, backend: str, output: _Path | None = None, *, timeout: fl
 def fuzz(output: _Path, **options: Any) -> Summary:
     """Run or resume a campaign. The options are those of a configuration file."""
     return run_campaign(Path(output), options, finding_files, Silent())
+
+
+def validate(
+    model: _Path,
+    backends: str | Sequence[str] = (),
+    *,
+    data: _Path | Sequence[_Path] = (),
+    output: _Path | None = None,
+    timeout: float | None = None,
+    plugins: Sequence[_Path] = (),
+    **options: Any,
+) -> Validation:
+    """The options are the command's flags. With `output`, findings and follow-up inputs are written there."""
+    settings = Settings().updated(
+        {"backends": backends, "timeout": timeout, "plugins": list(map(Path, plugins))}
+    )
+    files = [Path(data)] if isinstance(data, str | PathLike) else list(map(Path, data))
+    for name in options:
+        choose("option", name, [field.name for field in fields(Options)])
+    if folder := None if output is None else Path(output):
+        require_unused(folder)
+    with open_workers(settings.targets(), settings.limits()) as workers:
+        usable = [worker for worker in workers if backends or worker.is_usable()]
+        keep = partial(keep_finding, folder)
+        report = validator.validate(
+            only_model(Path(model)), Options(files, **options), usable, keep, lambda _: None
+        )
+    if folder:
+        keep_follow_ups(folder, report)
+    return report

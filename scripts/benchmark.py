@@ -39,7 +39,7 @@ class Usage(NamedTuple):
     memory: int  # the peak of all its processes together
 
 
-def measure(command: list[str], scratch: str) -> Usage:
+def run_measured(command: list[str], scratch: str) -> tuple[str, Usage]:
     environment = os.environ | ONE_THREAD | {"XDG_CACHE_HOME": scratch}
     began, cpu, memory = time.monotonic(), {}, 0
     with tempfile.TemporaryFile("w+") as out:
@@ -51,8 +51,12 @@ def measure(command: list[str], scratch: str) -> Usage:
                 memory = max(memory, sum(process.memory_info().rss for process in family))
             time.sleep(0.1)
         out.seek(0)
-        cases = int(re.findall(r'(?:"cases":|Total) (\d+)', out.read())[0])
-    return Usage(cases, sum(cpu.values()), time.monotonic() - began, memory)
+        return out.read(), Usage(0, sum(cpu.values()), time.monotonic() - began, memory)
+
+
+def measure(command: list[str], scratch: str) -> Usage:
+    text, usage = run_measured(command, scratch)
+    return usage._replace(cases=int(re.findall(r'(?:"cases":|Total) (\d+)', text)[0]))
 
 
 def steady(command: Callable[[int, str], list[str]], seconds: int, scratch: str) -> Usage:

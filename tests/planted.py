@@ -253,3 +253,37 @@ class WrongSparse(OptEinsum):
             if levels and levels[0][1]:
                 array[-1] = 0
         return OptEinsum.execute(compiled, inputs)
+
+
+class WrongLayer(OnnxRuntime):
+    """`wrong-layer@NODE` makes that node's result 1% too large, when it optimizes."""
+
+    name, argument = "wrong-layer", "the name of a node"
+    levels = model_levels = ("none", "all")
+    by_default = False
+
+    def __init__(self, node=""):
+        self.node = node
+
+    def spelled_out(self):
+        return self.node
+
+    def start(self):
+        return super().start()._replace(levels=self.levels)
+
+    def optional_passes(self, level):
+        return []
+
+    def build(self, model, level, disabled):
+        import numpy as np
+        import onnx
+
+        proto = onnx.load_from_string(model)
+        nodes = proto.graph.node
+        for place, node in enumerate(nodes):
+            if node.name == self.node and level == "all" and node.op_type in ("Conv", "MatMul", "Gemm"):
+                result, node.output[0] = node.output[0], "planted"
+                proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1.01), "factor"))
+                nodes.insert(place + 1, onnx.helper.make_node("Mul", ["planted", "factor"], [result]))
+                break
+        return OnnxRuntime.build(proto.SerializeToString(), level, disabled)

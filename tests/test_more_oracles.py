@@ -67,7 +67,10 @@ def test_every_rewrite_keeps_the_references_result(name):
             else ["Add", "Max", "Conv"] * (seed % 2)
         )
         base = generate(
-            f"{name}/{seed}", Options(1 if name == "decompose" else 3, Menu.parse(operators, [], []), static=True, patterns=False)
+            f"{name}/{seed}",
+            Options(
+                1 if name == "decompose" else 3, Menu.parse(operators, [], []), static=True, patterns=False
+            ),
         )
         for place in _rewritable(base):
             with suppress(NotApplicable):
@@ -126,7 +129,7 @@ def test_a_wrong_backward_pass_is_found_and_reduced(worker):
 def test_gradients_are_right_and_not_judged_at_a_kink():
     text = "g (float[2] x, float[2] z) => (float[2] y) { a = Relu(x) y = Mul(a, z) }"
     (by_x, by_z), *_ = Gradient(probe := case_from(text, x=[0, 2], z=[3, 5])).envelopes()
-    (weights,) = Gradient(probe).program("torch").second_inputs.values()
+    (weights,) = Gradient(probe).program("torch").later_inputs[0].values()
     assert not by_x.is_judged and by_z.value.tolist() == (weights * [0, 2]).tolist()
 
 

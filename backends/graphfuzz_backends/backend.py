@@ -54,6 +54,7 @@ class Backend:
     rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
     rare_weight: ClassVar[float] = 0.3
     main_level: ClassVar[str] = ""  # at which a campaign runs every case, if not the highest
+    model_levels: ClassVar[tuple[str, ...]] = ()  # those for a real model, where others would be too slow
     native_library: ClassVar[str] = ""  # a pattern for the name of the one whose coverage guides a campaign
     timeout: ClassVar[float] = 60.0  # seconds, for a generated case
     helpers: ClassVar[tuple[Callable[..., Any], ...]] = ()  # functions that the stages call

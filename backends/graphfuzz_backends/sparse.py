@@ -90,7 +90,9 @@ class Sparse(_Einsum):
         if all(isinstance(operand, np.ndarray) for operand in operands):
             operands[0] = sparse.COO.from_numpy(operands[0], fill_value=0)
         result = sparse.einsum(compiled["equation"], *operands)
-        return [np.asarray(result.todense() if hasattr(result, "todense") else result)]
+        dense = np.asarray(result.todense() if hasattr(result, "todense") else result)
+        # It sums integers in a wider type, as numpy.sum does and numpy.einsum does not.
+        return [dense.astype(operands[0].dtype) if dense.dtype.kind == "i" else dense]
 
 
 class OptEinsum(_Einsum):
@@ -137,5 +139,7 @@ class Finch(_Einsum):
                 array = array.tocsr() if kinds == "ds" else array
             operands.append(finch.defer(finch.asarray(array)))
             terms.append("".join(term[axis] for axis in axes))
-        result = finch.compute(finch.einsum(f"{','.join(terms)}->{output}", *operands), ctx=finch.COMPILE_NUMBA)
+        result = finch.compute(
+            finch.einsum(f"{','.join(terms)}->{output}", *operands), ctx=finch.COMPILE_NUMBA
+        )
         return [np.asarray(result.to_numpy() if hasattr(result, "to_numpy") else result)]

@@ -237,6 +237,7 @@ class TensorRt(CudaBackend):
     install_hint = "install graphfuzz with its `tensorrt` extra"
     levels = ("0", "1", "2", "3", "4", "5")
     rare_levels = ("4", "5")
+    model_levels = ("3",)
     timeout = 300.0
 
     declines = (

@@ -18,6 +18,7 @@ class TorchCompile(Backend):
     language = "torch"
     levels = ("eager", "aot_eager", "inductor", "inductor-cuda")
     extras = ("differentiate",)
+    model_levels = ("inductor", "inductor-cuda")
     timeout = 300.0
 
     declines = (r"not implemented for '\w+'",)

@@ -77,6 +77,7 @@ class Tvm(Backend):
     install_hint = "install graphfuzz with its `tvm` extra"
     levels = ("unfused", "fused", "fused-O3", "extra")
     rare_levels = ("fused-O3",)
+    model_levels = ("fused-O3",)
     timeout = 120.0
     native_library = "libtvm"
 

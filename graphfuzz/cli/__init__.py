@@ -22,6 +22,7 @@ from graphfuzz.cli.reduce import reduce
 from graphfuzz.cli.regress import regress
 from graphfuzz.cli.report import report
 from graphfuzz.cli.repro import repro
+from graphfuzz.cli.validate import validate
 from graphfuzz.errors import InputError, SetupError
 from graphfuzz.report.terminal import say
 from graphfuzz.sandbox.worker import ONE_THREAD
@@ -29,7 +30,20 @@ from graphfuzz.sandbox.worker import ONE_THREAD
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for _command in (fuzz, gen, repro, reduce, report, regress, bisect, einsum, known, backends, operators):
+for _command in (
+    fuzz,
+    gen,
+    repro,
+    reduce,
+    report,
+    regress,
+    bisect,
+    validate,
+    einsum,
+    known,
+    backends,
+    operators,
+):
     app.command()(_command)
 
 

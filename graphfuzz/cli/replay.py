@@ -17,7 +17,7 @@ from graphfuzz.errors import InputError, UnsuitedError
 from graphfuzz.files import read_text
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.load.cases import Loading, in_turn, load_cases, unoptimized
-from graphfuzz.graph.load.model import find_models
+from graphfuzz.graph.load.model import find_models, only_model
 from graphfuzz.graph.oracles.kind import ProbingKind, stored_probe
 from graphfuzz.graph.oracles.probe import ORACLE_FILE, Probe
 from graphfuzz.graph.reference.run import MAX_ELEMENTS
@@ -113,10 +113,7 @@ class Replay(ExitStack):
             yield from ((label, model, source, case) for source, case in cases.items())
 
     def only_model(self, path: Path) -> Path:
-        models = find_models(path, _OTHER_CASES)
-        if len(models) > 1:
-            raise InputError(f"{path} holds {len(models)} models; name one")
-        return models[0]
+        return only_model(path, _OTHER_CASES)
 
     def target(self, spec: str, mode: str) -> Target:
         return self.settings.updated({"backends": spec, "mode": mode}).targets()[0]

@@ -1,6 +1,6 @@
 """An ONNX model with its inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +55,12 @@ class GraphCase:
     def is_symbolic(self) -> bool:
         return any(value.shape is None or value.shape.is_dynamic() for value in self.model.graph.inputs)
 
+    def recording(self, values: Collection[ir.Value] | None) -> "GraphCase":
+        """Of a case with a lean run: the same, with these values kept, or with all."""
+        old = self.run
+        run = Run(old.plan, old.plan.leaves(self.inputs), old.fallbacks, old.max_elements, values).complete()
+        return GraphCase(self.model, self.inputs, run=run, onnx_bytes=self.onnx_bytes)
+
     def static_values(self) -> set[ir.Value]:
         """Those that configure an operator, such as a Reshape's shape, and all that they are made from."""
         static: set[ir.Value] = set()
@@ -72,7 +78,7 @@ class GraphCase:
 
     def program(self, language: str) -> Program:
         if language == "onnx":
-            return Program(self.onnx_bytes, self.inputs, self.second.inputs if self.second else None)
+            return Program(self.onnx_bytes, self.inputs, [self.second.inputs] if self.second else ())
         if self.second:
             raise Untranslatable("graphfuzz writes torch programs for one set of sizes only")
         return self._torch_program

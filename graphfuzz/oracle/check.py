@@ -9,9 +9,15 @@ from graphfuzz.oracle.verdict import Judgement, Mismatch, Verdict
 from graphfuzz.sandbox.outcome import Failure, Outcome, Program, Watch
 from graphfuzz.sandbox.worker import Worker
 
+_UNTRANSLATED = "translation"
+
 
 class Untranslatable(Exception):
     """The case cannot be written in the language that a backend takes."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(failure=Failure.UNSUPPORTED, message=str(self), stage=_UNTRANSLATED)
 
 
 class Checkable(Protocol):
@@ -45,13 +51,21 @@ class Result:
 def check(
     case: Checkable, worker: Worker, level: str, disabled: Sequence[str] = (), watch: Watch | None = None
 ) -> Result:
-    where = worker.target.name, worker.release.version, level
     try:
         program = case.program(worker.backend.language)
     except Untranslatable as reason:
-        return Result(*where, Verdict.UNSUPPORTED, str(reason), None, Outcome())
-    outcome = worker.run(program, level, disabled, watch)
-    judgement = judge(case.expected, outcome)
+        return assess(case, worker, level, reason.outcome)
+    return assess(case, worker, level, worker.run(program, level, disabled, watch), disabled)
+
+
+def assess(
+    case: Checkable, worker: Worker, level: str, outcome: Outcome, disabled: Sequence[str] = ()
+) -> Result:
+    """The verdict on an outcome, for which it may take more runs."""
+    where, judgement = (worker.target.name, worker.release.version, level), judge(case.expected, outcome)
+    if judgement.verdict == Verdict.PASS or outcome.stage == _UNTRANSLATED:
+        return Result(*where, judgement.verdict, judgement.detail, None, outcome)
+    program = case.program(worker.backend.language)
     lowest = worker.release.levels[0]
     if (
         judgement.verdict == Verdict.UNSUPPORTED

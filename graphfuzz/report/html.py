@@ -8,7 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.report import figures, terminal
+from graphfuzz.report.validation import extent, share
 from graphfuzz.triage.regress import Change, Regressions
+from graphfuzz.validation.result import Validation
 
 _RATE_POINTS = 60
 
@@ -23,6 +25,10 @@ def _template(name: str) -> Template:
 
 def regress_html(report: Regressions) -> str:
     return _template("regress.html").render(report=report, changes=list(Change))
+
+
+def validation_html(validation: Validation) -> str:
+    return _template("validation.html").render(v=validation, share=share, extent=extent)
 
 
 def html(summary: Summary) -> str:

@@ -1,7 +1,7 @@
 """What goes into a worker, and what comes out."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -18,7 +18,7 @@ _NO_MEMORY = re.compile(r"^MemoryError|std::bad_alloc|[Ff]ailed to allocate memo
 class Program:
     code: bytes
     inputs: dict[str, Any]
-    second_inputs: dict[str, Any] | None = None  # run next by the same compiled program; outputs are joined
+    later_inputs: Sequence[dict[str, Any]] = ()  # run next by the same compiled program; outputs are joined
     second_code: bytes | None = None
     routine: str = "once"  # see `graphfuzz_backends.routines`
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Program:
 
     @property
     def input_sets(self) -> list[dict[str, Any]]:
-        return [self.inputs] if self.second_inputs is None else [self.inputs, self.second_inputs]
+        return [self.inputs, *self.later_inputs]
 
 
 class Failure(StrEnum):

@@ -1,5 +1,6 @@
 """The base of operators whose results are sums of products."""
 
+from math import sqrt
 from typing import Any
 
 from torch import Tensor
@@ -8,6 +9,8 @@ from graphfuzz_operators.call import Call
 from graphfuzz_operators.domains import REALS
 from graphfuzz_operators.rounding import accumulated
 from graphfuzz_operators.spec import Operator
+
+_LONG = 128  # terms
 
 
 class SumOfProducts(Operator):
@@ -23,4 +26,11 @@ class SumOfProducts(Operator):
         return self.compute(c, *(None if operand is None else operand.abs() for operand in operands))
 
     def error(self, c: Call, y: Tensor, *operands: Any) -> Tensor:
-        return accumulated(self.terms(c)) * self.peak(c, *operands)
+        count = self.terms(c)
+        if count < _LONG:
+            return accumulated(count) * self.peak(c, *operands)
+        # The partial sums of a long sum stay near the result plus the terms' norm, far below the sum of
+        # their sizes. And only terms that are alike round alike.
+        energy = self.peak(c, *(None if x is None else x * x for x in operands))
+        likeness = (y * y / (count * energy)).nan_to_num(0).clamp(max=1)
+        return (1 + sqrt(count)) * (y.abs() + 2 * energy.sqrt()) + count / 32 * likeness * y.abs()

@@ -15,7 +15,11 @@ from graphfuzz.files import read_arrays, read_bytes
 
 
 def data_sets(model: Path) -> list[Path]:
-    return _numbered([folder for folder in model.parent.glob("test_data_set_*") if folder.is_dir()])
+    return numbered_data_sets(model.parent)
+
+
+def numbered_data_sets(folder: Path) -> list[Path]:
+    return _numbered([inner for inner in folder.glob("test_data_set_*") if inner.is_dir()])
 
 
 def read_data_set(folder: Path, role: str, names: Sequence[str]) -> dict[str, Any]:

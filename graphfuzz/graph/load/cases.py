@@ -82,9 +82,7 @@ def make_case(
         if array.size > loading.max_elements:
             raise TooLarge(f"the input {name!r}", array.shape, loading.max_elements)
     proto, inputs = _with_overrides(proto, inputs)
-    model = ir.from_proto(proto)
-    if model.functions:
-        model = InlinePass()(model).model
+    model = inlined(proto)
     plan = Plan(model.graph)
     run = Run(plan, plan.leaves(inputs), loading.fallbacks, loading.max_elements)
     if random is None:
@@ -96,6 +94,11 @@ def make_case(
     return GraphCase(
         model, inputs, run=run, stored_outputs=stored_outputs, onnx_bytes=proto.SerializeToString()
     )
+
+
+def inlined(proto: onnx.ModelProto) -> ir.Model:
+    model = ir.from_proto(proto)
+    return InlinePass()(model).model if model.functions else model
 
 
 def in_turn(first: GraphCase, second: GraphCase | None = None) -> GraphCase:
@@ -114,7 +117,7 @@ def _with_overrides(proto: onnx.ModelProto, inputs: dict[str, Any]) -> tuple[onn
 
 
 def _searched_case(proto: onnx.ModelProto, needed: list[ir.Value], loading: Loading) -> GraphCase:
-    attempts = list(dict.fromkeys(_input_shapes(needed, loading.shapes, free) for free in _FREE_DIMS))
+    attempts = list(dict.fromkeys(input_shapes(needed, loading.shapes, free) for free in _FREE_DIMS))
     errors = []
     for shapes in attempts:
         random = np.random.default_rng(loading.seed)
@@ -138,7 +141,7 @@ def _draw(random: np.random.Generator, value: ir.Value, shape: tuple[int, ...], 
     return ordinary_values(random, TensorType(value.dtype, shape))
 
 
-def _input_shapes(inputs: list[ir.Value], settings: Sequence[str], free: int) -> tuple[tuple[int, ...], ...]:
+def input_shapes(inputs: list[ir.Value], settings: Sequence[str], free: int) -> tuple[tuple[int, ...], ...]:
     by_name = {value.name: value for value in inputs}
     symbols = {dim.value for v in inputs for dim in v.shape or () if not isinstance(dim, int) and dim.value}
     whole: dict[str | None, tuple[int, ...]] = {}

@@ -28,6 +28,13 @@ def find_models(path: Path, other_cases: Sequence[str] = ()) -> list[Path]:
     return found
 
 
+def only_model(path: Path, other_cases: Sequence[str] = ()) -> Path:
+    model, *others = find_models(path, other_cases)
+    if others:
+        raise InputError(f"{path} holds {len(others) + 1} models; name one")
+    return model
+
+
 def _models_under(folder: Path, other_cases: Sequence[str]) -> list[Path]:
     if others := [folder / name for name in other_cases if (folder / name).is_file()]:
         return others[:1]

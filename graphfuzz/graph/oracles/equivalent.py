@@ -62,7 +62,7 @@ class Equivalent(Probe):
 
     def program(self, language: str) -> Program:
         first, second = self.base.program(language), self.rewritten.program(language)
-        return replace(first, second_code=second.code, second_inputs=second.inputs, routine="each")
+        return replace(first, second_code=second.code, later_inputs=[second.inputs], routine="each")
 
     def envelopes(self) -> Iterator[Sequence[Allowed]]:
         widest = (

@@ -62,7 +62,7 @@ class Gradient(Probe):
             raise Untranslatable("only torch programs have gradients")
         outputs = self.base.run.plan.graph.outputs
         weights = {str(place): self._weights[y] for place, y in enumerate(outputs) if y in self._weights}
-        return replace(self.base.program(language), second_inputs=weights, routine="gradients")
+        return replace(self.base.program(language), later_inputs=[weights], routine="gradients")
 
     def envelopes(self) -> Iterator[Sequence[Allowed]]:
         yield self._allowed

@@ -34,8 +34,8 @@ class Repeat(Probe):
     def program(self, language: str) -> Program:
         program = self.base.program(language)
         self._given = program.inputs
-        others = self._other_case.program(language).inputs if "between" in self.plan else None
-        return replace(program, second_inputs=others, routine="repeat", options={"trials": self.plan})
+        others = [self._other_case.program(language).inputs] if "between" in self.plan else []
+        return replace(program, later_inputs=others, routine="repeat", options={"trials": self.plan})
 
     def envelopes(self) -> Iterator[Sequence[Allowed]]:
         unchanged = [Allowed(f"{name} (an input)", x, None, x != x) for name, x in self._given.items()]

@@ -32,9 +32,12 @@ class Envelope:
     """With `pairs` opposite random reruns; `thorough` adds all-up, all-down and unrounded ones."""
 
     def __init__(self, reference: Run, pairs: int, thorough: bool) -> None:
-        self.run = Run(reference.plan, reference.cells, reference.fallbacks, reference.max_elements)
+        lean = reference.kept is not None
+        self.run = Run(
+            reference.plan, reference.cells, reference.fallbacks, reference.max_elements, reference.kept
+        )
         self.run.borrowed, self.run.traps = reference.borrowed, set(reference.traps)
-        self._reference = reference
+        self._known = {} if lean else reference.cells  # which holds nothing from inside a subgraph
         self._pairs = pairs
         self._fixed = [1.0, -1.0, 0.0] if thorough else []
         self._count = 2 * pairs + len(self._fixed)
@@ -46,7 +49,7 @@ class Envelope:
         plan = reference.plan
         readers = Counter([*(value for step in plan.steps for value in step.reads), *plan.graph.outputs])
         self._shared = {value for value, count in readers.items() if count > 1}
-        for step in plan.steps:
+        for step in self.run.steps():
             self._advance(step)
             readers.subtract(step.reads)
             for value in step.reads:
@@ -90,7 +93,7 @@ class Envelope:
         moved = any(value in self._reruns for value in step.reads)
         if step.op and call and moved:
             self._distrust_near_boundary(step, step.op, call)
-        known = self._reference.cells  # which holds nothing from inside a subgraph
+        known = self._known
         if step.node.outputs[0] not in known or any(cells[value] is not known[value] for value in step.reads):
             self.run.execute(step)
         results = [cells[value] for value in step.node.outputs]

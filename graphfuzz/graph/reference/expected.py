@@ -30,7 +30,7 @@ class ExpectedOutputs:
     def envelopes(self) -> Iterator[Sequence[Allowed]]:
         if not self.stored:
             yield self._tight
-            yield self._rough
+            yield self.rough
         yield self.widest
 
     def excuse_for_failing(self) -> str | None:
@@ -50,7 +50,7 @@ class ExpectedOutputs:
         return [_allow(value, cell, None if cell.exact else _few_ulps(cell)) for value, cell in cells]
 
     @cached_property
-    def _rough(self) -> list[Allowed]:
+    def rough(self) -> list[Allowed]:
         return self._allowed(Envelope(self.run, pairs=1, thorough=False))
 
     @cached_property

@@ -1,6 +1,7 @@
 """A graph as a list of steps, each tied to its operator's spec."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,35 @@ class Plan:
                 self.constants[node.outputs[0]] = to_cell(array)
             else:
                 self.steps.append(Step(node, opsets))
+
+    @cached_property
+    def dead_after(self) -> dict[Step, list[ir.Value]]:
+        """The intermediates that each step is the last to touch."""
+        last = {value: step for step in self.steps for value in (*step.reads, *step.node.outputs)}
+        dead: dict[Step, list[ir.Value]] = {step: [] for step in self.steps}
+        for value, step in last.items():
+            if value.producer() and value not in self.constants and not value.is_graph_output():
+                dead[step].append(value)
+        return dead
+
+    def defer_constants(self) -> None:
+        """Weights that nodes compute are then made just before their first use, not all at once."""
+        waiting: dict[ir.Value, Step] = {}
+        constant, ordered = set(self.constants), dict[Step, None]()
+
+        def place(step: Step) -> None:
+            for value in step.reads:
+                if value in waiting and waiting[value] not in ordered:
+                    place(waiting[value])
+            ordered[step] = None
+
+        for step in self.steps:
+            if constant.issuperset(step.reads):
+                constant.update(step.node.outputs)
+                waiting.update(dict.fromkeys(step.node.outputs, step))
+            else:
+                place(step)
+        self.steps = list(ordered | dict.fromkeys(self.steps))
 
     def leaves(self, inputs: Mapping[str, Any]) -> dict[ir.Value, Cell]:
         by_name = {value.name: value for value in self.graph.inputs}

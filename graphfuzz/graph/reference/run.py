@@ -1,6 +1,6 @@
 """The reference run: each operator computed in float64, then rounded to its declared dtype."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -15,6 +15,7 @@ from graphfuzz.graph.reference.plan import Plan, Step
 from graphfuzz_operators import Invalid
 
 MAX_ELEMENTS = 2**27
+_SMALL = 1024  # elements; shapes and axes must stay readable
 
 
 class TooLarge(CaseError):
@@ -26,7 +27,10 @@ class TooLarge(CaseError):
 
 
 class Run:
-    """The value of everything in a graph. `fallbacks` run the nodes that onnx.reference cannot."""
+    """The value of everything in a graph. `fallbacks` run the nodes that onnx.reference cannot.
+
+    With `kept`, the run is lean: of other large values it keeps only the shapes after their last use.
+    """
 
     def __init__(
         self,
@@ -34,22 +38,39 @@ class Run:
         leaves: Mapping[ir.Value, Cell],
         fallbacks: Sequence[Runner] = (),
         max_elements: int = MAX_ELEMENTS,
+        kept: Collection[ir.Value] | None = None,
     ) -> None:
         self.plan = plan
         self.cells = dict(leaves)
-        self.fallbacks = fallbacks
+        self.fallbacks, self.kept = fallbacks, kept
         self.max_elements = max_elements
         self.violations: dict[Step, Violation] = {}
         self.traps: set[Step] = set()
         self.borrowed: dict[Step, Borrowed] = {}
 
     def with_inputs(self, inputs: Mapping[str, Any]) -> "Run":
-        return Run(self.plan, self.plan.leaves(inputs), self.fallbacks, self.max_elements).complete()
+        return Run(
+            self.plan, self.plan.leaves(inputs), self.fallbacks, self.max_elements, self.kept
+        ).complete()
 
     def complete(self) -> "Run":
-        for step in self.plan.steps:
+        for step in self.steps():
             self.execute(step)
         return self
+
+    def steps(self, *beside: dict[ir.Value, Any]) -> Iterator[Step]:
+        """For the caller to execute. A lean run also drops dead values from the tables `beside` it."""
+        if self.kept is None:
+            yield from self.plan.steps
+            return
+        for step in self.plan.steps:
+            yield step
+            for value in self.plan.dead_after[step]:
+                cell = self.cells[value]
+                if value not in self.kept and cell.dtype and cell.data.numel() > _SMALL:
+                    self.cells[value] = Cell(cell.dtype, cell.data.to("meta"), exact=cell.exact)
+                for table in beside:
+                    table.pop(value, None)
 
     def execute(self, step: Step, margin: float = 0) -> Violation | None:
         results, violation, may_trap = self._evaluate(step, margin)

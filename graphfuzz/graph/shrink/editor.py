@@ -112,8 +112,12 @@ class Editor:
         if not plan.steps:
             raise Refused
         before = self.case.run
+        if before.kept is not None:
+            plan.defer_constants()
         try:
-            run = Run(plan, plan.leaves(self.inputs), before.fallbacks, before.max_elements).complete()
+            run = Run(
+                plan, plan.leaves(self.inputs), before.fallbacks, before.max_elements, before.kept and ()
+            ).complete()
         except (RuntimeError, IndexError, TypeError, ValueError):
             raise Refused from None  # specs expect well-typed operands, which an edit may not leave
         if (run.violations and not before.violations) or (not is_clear(run) and is_clear(before)):

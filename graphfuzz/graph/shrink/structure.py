@@ -34,16 +34,16 @@ def drop_nodes(case: GraphCase) -> list[Edit]:
     steps = case.run.plan.steps
     if len(steps) < 2:
         return []
-    edits = [edit(case, _cut, {*steps} - {step}, None) for step in steps if len(steps) <= _ALONE_UP_TO]
+    edits = [edit(case, cut, {*steps} - {step}, None) for step in steps if len(steps) <= _ALONE_UP_TO]
     length = len(steps) // 2
     while length:
         for end in range(len(steps), 0, -length):
-            edits.append(edit(case, _cut, set(steps[max(end - length, 0) : end]), None))
+            edits.append(edit(case, cut, set(steps[max(end - length, 0) : end]), None))
         length //= 2
-    return edits + [edit(case, _cut, {step}, True) for step in steps]
+    return edits + [edit(case, cut, {step}, True) for step in steps]
 
 
-def _cut(editor: Editor, removed: Collection[Step], as_constants: bool | None) -> None:
+def cut(editor: Editor, removed: Collection[Step], as_constants: bool | None) -> None:
     """Feed what the removed nodes made its recorded value; what only they read becomes an output."""
     plan = editor.case.run.plan
     kept = [step for step in plan.steps if step not in removed]

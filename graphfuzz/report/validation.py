@@ -1,0 +1,97 @@
+"""A validation in the terminal, and its files."""
+
+from collections import Counter
+from pathlib import Path
+
+from graphfuzz.files import array_file, write_folder
+from graphfuzz.report.bug_report import finding_files
+from graphfuzz.report.terminal import (
+    coloured,
+    console,
+    counted,
+    findings_table,
+    headline,
+    printable,
+    say,
+    table,
+)
+from graphfuzz.triage.finding import Finding
+from graphfuzz.validation.result import Hazard, Validation
+
+_SHOWN = 8
+
+
+def keep_finding(output: Path | None, finding: Finding, files: dict[str, bytes]) -> None:
+    if output is not None:
+        finding.path = str(output / finding.id)
+        if not Path(finding.path).exists():  # two symptoms may be one fault
+            write_folder(Path(finding.path), files | finding_files(finding))
+
+
+def keep_follow_ups(output: Path, validation: Validation) -> None:
+    """In the order of `follow_ups` in the JSON."""
+    if validation.follow_ups:
+        files = {
+            f"{number}.npz": array_file(inputs)
+            for number, inputs in enumerate(validation.follow_ups.values())
+        }
+        write_folder(output / "follow-ups", files)
+
+
+def share(number: float | None) -> str:
+    return "-" if number is None else f"{number:.2g}"
+
+
+def extent(hazard: Hazard) -> str:
+    return " to ".join("unbounded" if end is None else f"{end:.3g}" for end in (hazard.low, hazard.high))
+
+
+def print_validation(validation: Validation) -> None:
+    say(f"{validation.path}, on {counted(len(validation.samples), 'sample')}\n")
+    numbers = ("error", "allowed", "label flips")
+    grid = table("backend", "level", "verdict", *numbers, "first diverging node", numeric=numbers)
+    for row in validation.results:
+        cells = share(row.error), share(row.allowed), str(len(row.flips)), printable(row.place)
+        grid.add_row(f"{row.backend} {row.version}", row.level, coloured(row.verdict), *cells)
+    console().print(grid, "")
+    lines = [
+        f"{row.backend}:{row.level}: {headline(row.detail, 300)}" for row in validation.results if row.detail
+    ]
+    flips = [
+        f"{row.backend}:{row.level}: on {flip.sample}, label {flip.expected} became {flip.actual}; "
+        f"the margin is {flip.margin:.3g}, and rounding can take {flip.allowed:.3g}"
+        for row in validation.results
+        for flip in row.flips
+    ]
+    lines += _some(flips)
+    for relation in validation.relations:
+        broken = Counter(
+            violation.by for violation in validation.violations if violation.relation == relation
+        )
+        tally = ", ".join(
+            f"{count} by {'' if by == 'rounding' else 'the '}{by}" for by, count in broken.items()
+        )
+        lines.append(f"{relation}: " + (f"violated, {tally}" if broken else "no violation"))
+    if validation.coverage:
+        lines.append(
+            "Coverage: " + ", ".join(f"{name} {part:.1%}" for name, part in validation.coverage.items())
+        )
+    if validation.mutation_score is not None:
+        kinds = ", ".join(f"{kind} {caught}/{made}" for kind, (caught, made) in validation.mutants.items())
+        lines.append(f"These samples would catch {validation.mutation_score:.0%} of mutants: {kinds}")
+    if validation.hazards is not None:
+        risks = [
+            f"{h.operator} {h.node}: {h.risk} ({extent(h)}{', seen' * h.seen})" for h in validation.hazards
+        ]
+        lines += _some(risks) or ["No node can overflow float16 or leave its domain."]
+    for line in (*lines, *validation.notes):
+        say(line)
+    if validation.findings:
+        console().print("", findings_table(validation.findings))
+        say("".join(f"\nThe finding is in {finding.path}" for finding in validation.findings))
+
+
+def _some(lines: list[str]) -> list[str]:
+    return lines[:_SHOWN] + [f"... and {len(lines) - _SHOWN} more; see --html or --json"] * (
+        len(lines) > _SHOWN
+    )
