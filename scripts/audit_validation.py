@@ -1,4 +1,4 @@
-"""`validate` on real models: false alarms, time and memory; planted faults; and chosen against random inputs."""
+"""`validate` on real models: false alarms and costs; planted faults; chosen against random inputs."""
 
 import argparse
 import json
@@ -57,9 +57,8 @@ def chosen_against_random(path: Path, candidates: int, count: int, picks: int) -
         sets["gini"] = [np.argsort([-scores.gini(output[0]) for output in outputs])[:picks]]
     sets |= {"random": list(combinations(range(candidates), picks)), "all": [range(candidates)]}
     for name, choices in sets.items():
-        print(
-            f"{path.name}, {name}: {np.mean([caught[:, list(choice)].any(1).mean() for choice in choices]):.1%}"
-        )
+        share = np.mean([caught[:, list(choice)].any(1).mean() for choice in choices])
+        print(f"{path.name}, {name}: {share:.1%}")
 
 
 if __name__ == "__main__":

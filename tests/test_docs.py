@@ -1,12 +1,16 @@
 """The manual's examples and links."""
 
 import re
+import shlex
 
+import onnx
 import pytest
+import typer
 
 from graphfuzz.campaign.known import read_known
 from graphfuzz.campaign.settings import read_config
-from support import TESTS, run_script
+from graphfuzz.cli import app
+from support import TESTS, parse, run_script
 
 ROOT = TESTS.parent
 PAGES = [
@@ -50,3 +54,25 @@ def test_the_toml_examples_are_read(tmp_path):
         (tmp_path / name).write_text(text)
     assert read_config(tmp_path / "config")["time"] == 8 * 3600
     assert len(read_known(tmp_path / "known")) == 2
+
+
+def test_the_validation_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse("g (float[1,3] x) => (float[1,3] y) { y = Softmax(x) }"), "model.onnx")
+    (tmp_path / "example.py").write_text(examples("docs/validate.md", "python")[0])
+    ran = run_script("example.py")
+    assert "['pass', 'pass'" in ran.stdout and "by='model'" in ran.stdout, ran.stderr
+
+
+def test_the_low_level_example_passes(cli, tmp_path):
+    (tmp_path / "kernel.py").write_text(examples("docs/low-level.md", "python")[0])
+    assert cli("repro", tmp_path / "kernel.py", "-b", "tvm:mutated").status == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_command_shown_is_understood(page):
+    commands = typer.main.get_command(app).commands
+    for block in examples(page, "sh"):
+        for line in re.findall(r"^graphfuzz .*", block, re.MULTILINE):
+            _, name, *arguments = shlex.split(line, comments=True)
+            assert commands[name].make_context(name, arguments).params

@@ -24,8 +24,10 @@ from support import PLANTED, parse
 TINY = """g (float[N,2] x) => (float[N,2] y) <float[2,2] w = {1, 0, 0, -1}, float[2,2] v = {1, -1, 2, 1}> {
     [first] h = MatMul(x, w) [act] a = Relu(h) [second] g = MatMul(a, v) y = Relu(g) }"""
 CLASSIFIER = """g (float[N,3,4,4] x) => (float[N,2] y)
-    <float[2,3,1,1] k = {1, -2, 0.5, -1, 0.25, 2}, float[2,2] w = {1, -1, -0.5, 2}, float[2] b = {0.1, -0.2}> {
-    [conv] c = Conv(x, k) a = Relu(c) p = GlobalAveragePool(a) f = Flatten(p) [head] s = Gemm(f, w, b) y = Tanh(s) }"""
+    <float[2,3,1,1] k = {1, -2, 0.5, -1, 0.25, 2}, float[2,2] w = {1, -1, -0.5, 2},
+     float[2] b = {0.1, -0.2}> {
+    [conv] c = Conv(x, k) a = Relu(c) p = GlobalAveragePool(a) f = Flatten(p)
+    [head] s = Gemm(f, w, b) y = Tanh(s) }"""
 QUICK = "onnxruntime:all"
 
 
@@ -205,7 +207,8 @@ def test_gradient_steps_stay_near_and_close_the_margin(method, saved):
 
 def test_token_ids_are_valid_and_masks_are_masks(saved):
     text = """g (int64[N,L] ids, int64[N,L] attention_mask) => (float[N,L,1] y, int64[N,L] m)
-        <float[5,1] table = {1, 2, 3, 4, 5}> { i = Identity(ids) y = Gather(table, i) m = Identity(attention_mask) }"""
+        <float[5,1] table = {1, 2, 3, 4, 5}> {
+        i = Identity(ids) y = Gather(table, i) m = Identity(attention_mask) }"""
     samples = list(islice(made_up_samples(Model(saved(text)), {}, [], 0), 3))
     assert set(np.concatenate([s.inputs["ids"].ravel() for s in samples])) == {0, 1, 2, 3, 4}
     assert all(

@@ -93,7 +93,7 @@ Solver = Annotated[
 
 Inputs = Annotated[
     list[Path] | None,
-    Option(metavar="FILE", help="Inputs as .npz, .npy or .pb; repeat it for several files."),
+    Option(metavar="FILE", help="Inputs as .npz, .npy, .pb or .json; repeat it for several files."),
 ]
 Shapes = Annotated[
     list[str] | None,

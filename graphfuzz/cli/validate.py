@@ -3,7 +3,7 @@
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -63,7 +63,7 @@ def validate(
     from graphfuzz.graph.load.model import only_model
     from graphfuzz.validation import validator
 
-    given = locals() | {"max_elements": max_elements or Options.max_elements}
+    given: dict[str, Any] = locals() | {"max_elements": max_elements or Options.max_elements}
     options = Options(
         **{field.name: given[field.name] for field in fields(Options) if given.get(field.name) is not None}
     )

@@ -1,5 +1,7 @@
 """Reading input files, and fitting what they hold to a model's inputs."""
 
+import base64
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +13,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from graphfuzz.errors import InputError
-from graphfuzz.files import read_arrays, read_bytes
+from graphfuzz.files import arrays_in, read_arrays, read_bytes, read_text
 
 
 def data_sets(model: Path) -> list[Path]:
@@ -51,9 +53,28 @@ def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:
 def _read_file(path: Path) -> list[tuple[str, Any]]:
     if path.suffix == ".pb":
         return [_read_tensor(path)]
-    if path.suffix not in (".npy", ".npz") and read_bytes(path):
-        raise InputError(f"{path}: inputs must be in a .npz, .npy or .pb file")
+    if path.suffix.lower() == ".json":
+        return _read_polygraphy(path)
+    if path.suffix.lower() not in (".npy", ".npz") and read_bytes(path):
+        raise InputError(f"{path}: inputs must be in a .npz, .npy or .pb file, or in Polygraphy's .json")
     return [("" if re.fullmatch(r"arr_\d+", name) else name, array) for name, array in read_arrays(path)]
+
+
+def _read_polygraphy(path: Path) -> list[tuple[str, Any]]:
+    """From `--save-inputs`: a list of feeds, each array a .npy file in base64. Several are stacked."""
+
+    def decoded(record: dict[str, Any]) -> Any:
+        if isinstance(record.get("array"), str):
+            return arrays_in(base64.b64decode(record["array"]))[0][1]
+        return record.get("values", record.get("lst")) if "polygraphy_class" in record else record
+
+    try:
+        feeds = json.loads(read_text(path), object_hook=decoded)
+        feeds = feeds if isinstance(feeds, list) else [feeds]
+        arrays = [(name, np.stack([feed[name] for feed in feeds])) for name in dict(feeds[0])]
+    except (ValueError, LookupError, TypeError, AttributeError, EOFError) as error:
+        raise InputError(f"{path}: not a list of inputs as Polygraphy saves them: {error}") from None
+    return [(name, array[0, ...] if len(feeds) == 1 else array) for name, array in arrays]
 
 
 def _read_tensor(path: Path) -> tuple[str, Any]:
