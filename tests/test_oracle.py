@@ -211,3 +211,20 @@ def test_a_finding_is_disputed_only_if_nobody_sides_with_the_reference():
     assert with_second_opinion(case, [wrong])[0].disputed
     assert not with_second_opinion(case, [wrong, right])[0].disputed
     assert not with_second_opinion(known_case("div-mul-integer"), [wrong])[0].disputed
+
+
+def test_an_attention_mask_at_the_limit_of_float32_leaves_the_rest_judged():
+    text = """g (float[3] x, float[3] mask) => (float[3] y)
+        <float one = {1}, float lowest = {-3.4028234663852886e38}> {
+        s = Sqrt(x) padding = Sub(one, mask) m = Mul(padding, lowest) a = Add(s, m) y = Softmax(a) }"""
+    (allowed,) = case_from(text, x=[2, 3, 5], mask=[1, 1, 0]).outputs.widest
+    assert allowed.unjudged is None and allowed.value[2] == 0 and allowed.error.max() < 1e-5
+
+
+@pytest.mark.parametrize("style", ["random", "equal", "sorted"])
+def test_a_long_sum_is_allowed_what_float32_loses_in_order_and_little_more(style):
+    terms = np.random.default_rng(0).standard_normal(4096).astype("f")
+    terms = {"random": terms, "equal": np.full_like(terms, 0.02), "sorted": np.sort(terms)}[style]
+    text = "g (float[4096] a, float[4096] b) => (float y) { y = MatMul(a, b) }"
+    (allowed,) = case_from(text, a=terms, b=np.ones(4096)).outputs.widest
+    assert abs(np.cumsum(terms)[-1] - allowed.value) < allowed.error < 1e-4 * np.abs(terms).sum()

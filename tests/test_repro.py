@@ -1,5 +1,8 @@
 """`graphfuzz repro` on models as users save them."""
 
+import base64
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -218,3 +221,20 @@ def test_one_bad_file_does_not_cost_the_others_results(cli, save, tmp_path):
     (tmp_path / "empty.onnx").touch()
     ran = cli("repro", tmp_path, *ORT, "--json")
     assert (ran.status, verdicts(ran), len(ran.json["errors"])) == (2, ["pass", "pass"], 1)
+
+
+def test_inputs_as_polygraphy_saves_them_beside_a_read_only_model(cli, tmp_path):
+    folder = tmp_path / "mes modèles"
+    write_folder(
+        folder, {"model.onnx": parse("g (float[2] x) => (float[2] y) { y = Abs(x) }").SerializeToString()}
+    )
+    np.save(tmp_path / "x.npy", np.float64([-1, 2]))
+    array = {
+        "array": base64.b64encode((tmp_path / "x.npy").read_bytes()).decode(),
+        "polygraphy_class": "ndarray",
+    }
+    (folder / "inputs.json").write_text(json.dumps([{"x": array}]))
+    (folder / "other.json").write_text('{"x": "text"}')
+    folder.chmod(0o555)
+    assert cli("repro", folder, "-b", "onnxruntime:all", "--inputs", folder / "inputs.json").status == 0
+    assert cli("repro", folder, "-b", "onnxruntime:all", "--inputs", folder / "other.json").status == 2

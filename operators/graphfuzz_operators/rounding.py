@@ -10,6 +10,8 @@ from torch import Tensor
 
 from graphfuzz_operators.dtypes import EPSILON, TINY
 
+ORDER_ROOM = 1.1  # summed in another order, a peak that only just fits its dtype might not
+
 Model: TypeAlias = Callable[..., Tensor]
 
 

@@ -145,6 +145,9 @@ class Envelope:
             # Fused into a Conv or MatMul, the other term starts the sum: each addition rounds at its size.
             self._additions[outputs[0]] = ulps = max(self._additions.get(value, 1) for value in step.reads)
             errors = [errors[0] * ulps]
+        if op.takes_infinity and errors[0] is not None and (dtype := self.run.cells[outputs[0]].dtype):
+            # A model's mask, such as float32's lowest, absorbs what is added to it just as an infinity does.
+            errors[0] = errors[0] * (centres[0].abs() != LIMITS[dtype][1])
         for i, (value, jump, pole) in enumerate(zip(outputs, near_zero(op.gap), near_zero(op.slack))):
             self._distrust(value, union(jump, pole))
             self._record(value, [result[i] for result in results], errors[i], op.precision)

@@ -13,6 +13,7 @@ from graphfuzz.graph.reference.cell import Cell, any_or_none, union
 from graphfuzz_operators import Call, Operator, TensorType
 from graphfuzz_operators.domains import Interval
 from graphfuzz_operators.dtypes import FLOATS, INTEGERS, LIMITS, NATIVE, WIDE
+from graphfuzz_operators.rounding import ORDER_ROOM
 from graphfuzz_operators.spec import as_list
 
 _BELOW_INT64 = 2.0**63 - 2**20  # leaves room for the error of checking int64 in float64
@@ -102,8 +103,8 @@ def exceeds(peak: Tensor | None, dtype: DataType) -> Tensor | None:
     if peak is None or (dtype not in FLOATS and dtype not in INTEGERS):
         return None
     low, high = LIMITS[dtype]
-    if dtype in FLOATS:  # summed in another order, a peak that only just fits might not
-        return peak.abs() > high / 1.1
+    if dtype in FLOATS:
+        return peak.abs() > high / ORDER_ROOM
     return ~((peak >= max(low, -_BELOW_INT64)) & (peak <= min(high, _BELOW_INT64)))
 
 

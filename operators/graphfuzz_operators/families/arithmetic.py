@@ -58,7 +58,9 @@ class Sub(Elementwise):
         return a - b if c.dtype in INTEGERS else None
 
     def error(self, c: Call, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return cancelling(y, a, b)
+        # The complement of a mask is exact, and models go on to multiply it by a huge number.
+        are_masks = all(((x == 0) | (x == 1)).all() for x in (a, b))
+        return cancelling(y, a, b) * (not are_masks)
 
 
 class _Division(Elementwise):

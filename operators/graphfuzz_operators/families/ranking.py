@@ -10,7 +10,7 @@ from torch import Tensor
 from graphfuzz_operators.call import Call
 from graphfuzz_operators.domains import UNIT
 from graphfuzz_operators.draw import Draw
-from graphfuzz_operators.rounding import accumulated
+from graphfuzz_operators.rounding import ORDER_ROOM, accumulated
 from graphfuzz_operators.spec import MAX_RANK, Operator, add, register
 from graphfuzz_operators.terms import Shape
 
@@ -117,7 +117,8 @@ class _Normalized(_AlongAxis):
         return self.rows(c, lambda mask, axis: mask.any(axis, keepdim=True).expand_as(mask), masks[0])
 
     def peak(self, c: Call, x: Tensor) -> Tensor | None:
-        return self.rows(c, _below_maximum, x).nan_to_num(posinf=0)
+        # One subtraction needs no room for another order of summing, and a mask sits at the very limit.
+        return self.rows(c, _below_maximum, x).nan_to_num(posinf=0) / ORDER_ROOM
 
 
 def _below_maximum(x: Tensor, axis: int) -> Tensor:
