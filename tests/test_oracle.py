@@ -228,3 +228,12 @@ def test_a_long_sum_is_allowed_what_float32_loses_in_order_and_little_more(style
     text = "g (float[4096] a, float[4096] b) => (float y) { y = MatMul(a, b) }"
     (allowed,) = case_from(text, a=terms, b=np.ones(4096)).outputs.widest
     assert abs(np.cumsum(terms)[-1] - allowed.value) < allowed.error < 1e-4 * np.abs(terms).sum()
+
+
+def test_a_running_product_may_stick_at_the_smallest_subnormal():
+    text = "g (float[400] x) => (float[400] y) <int32 axis = {0}> { y = CumProd(x, axis) }"
+    stuck = np.cumprod(factors := np.full(400, 0.7, "f"))
+    assert (
+        stuck[-1] > 0
+        and judge(case_from(text, 27, x=factors).expected, Outcome([stuck])).verdict == Verdict.PASS
+    )

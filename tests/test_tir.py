@@ -227,6 +227,7 @@ def test_a_campaign_runs_with_a_users_seed(cli, tmp_path):
     [
         ("def f(:", "not valid TVMScript"),
         ("x = 1", "no function"),
+        (text_of("with T.sblock('b'):\n    v = T.axis.remap(S, i)"), "line 3"),
         (text_of("while True:\n    Y[0] = 1"), "line 3: `while True:`"),
         (text_of("Y[0] = __import__('os').getpid()"), "beyond the TVMScript"),
         ('# pass: ["tirx.StorageRewrite", {}]\n' + text_of("Y[0] = 1"), "a lowering must run"),

@@ -22,6 +22,7 @@ class TorchCompile(Backend):
     timeout = 300.0
 
     declines = (r"not implemented for '\w+'",)
+    boilerplate = (r"(?s)CppCompileError: .*?: error:",)  # the C++ compiler's first complaint tells the fault
 
     def start(self) -> Release:
         self._cache = Path(tempfile.gettempdir(), "inductor")

@@ -24,7 +24,7 @@ class Known:
     def matches(self, finding: Finding) -> bool:
         if self.pattern:
             return any(re.search(self.pattern, text) for text in (finding.signature, finding.detail))
-        return finding.signature == self.signature
+        return finding.signature.split() == self.signature.split()  # a pasted one may have other spaces
 
 
 def first_match(entries: Iterable[Known], finding: Finding) -> Known | None:

@@ -1,6 +1,7 @@
 """The command line: one module for each command."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -65,6 +66,8 @@ def _graphfuzz(
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     os.environ.update(ONE_THREAD | dict(os.environ))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not cost the report in an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="graphfuzz")

@@ -92,8 +92,13 @@ def _size(node: Any) -> int:
 
 
 def _body(statements: Sequence[Any], outer: _Scope) -> Body:
-    scope = dict(outer)
-    return tuple(result for statement in statements for result in _statement(statement, scope))
+    scope, body = dict(outer), []
+    for statement in statements:
+        try:
+            body += _statement(statement, scope)
+        except (AttributeError, LookupError, TypeError, ArithmeticError, RecursionError):
+            _refuse(statement)  # a known call, with arguments of another form
+    return tuple(body)
 
 
 def _statement(node: Any, scope: _Scope) -> list[Stmt]:

@@ -19,6 +19,7 @@ _DETAILS = [
         (r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?", "N"),
         (r"\b(min|max|lowest)(imum)?(?=_|\b)", "min/max"),
         (r" [<>]=? ", " <> "),
+        (r"\bvariable \w+", "variable _"),
         (r"\s+", " "),
     )
 ]

@@ -26,8 +26,12 @@ def locate(case: GraphCase, worker: Worker, failure: Result) -> tuple[Step, Grap
 
     def keep_only(editor: Editor, kept: Collection[Step]) -> None:
         cut(editor, set(steps) - set(kept), None)
-        made = {value.name for step in kept for value in step.node.outputs}
-        editor.set_outputs(value for value in list(editor.graph.outputs) if value.name in made)
+        # Also what both sides of the cut read: a node's result may feed no more than a Shape on this side.
+        needed = {value for step in steps if step not in kept for value in step.reads}
+        made = (value for step in kept for value in step.node.outputs)
+        editor.set_outputs(
+            editor.value(value) for value in made if value in needed or value.is_graph_output()
+        )
 
     def fails(candidate: GraphCase | None) -> bool:
         result = candidate and check(candidate, worker, failure.level)

@@ -28,7 +28,7 @@ AnyCase = GraphCase | Probe
 _Edit = Callable[[], AnyCase | None]
 
 PROBES: dict[str, type[Probe]] = {probe.name: probe for probe in (Equivalent, Repeat, Gradient, Resources)}
-_DEFAULT_SHARES = {"reference": 0.96, "equivalent": 0.02, "repeat": 0.02}
+_DEFAULT_SHARES = {"reference": 0.98, "equivalent": 0.01, "repeat": 0.01}
 _REDRAWS = 50
 _VARIANTS = 6  # of rewrites, for a user's model
 

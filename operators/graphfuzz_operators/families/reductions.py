@@ -234,4 +234,6 @@ class CumProd(CumSum):
 
     def error(self, c: Call, y: Tensor, x: Tensor) -> Tensor:
         lost = self.peak(c, x) * TINY[c.dtype] / EPSILON[c.dtype]
-        return y.abs() * x.shape[self.axis(c, x.dim())] + lost * (y != 0)
+        return y.abs() * x.shape[self.axis(c, x.dim())] + lost * self.compute(
+            c, x.sign().abs()
+        )  # y may have underflowed
