@@ -274,5 +274,6 @@ def test_bad_options_are_refused(cli, saved, options, cause):
 
 def test_a_result_that_a_shape_node_reads_too_is_still_placed(saved):
     text = """g (float[2,2] x) => (float[2,2] y) <float[2,2] w = {1, 2, 3, 4}> {
-        a = Abs(x) [layer] m = MatMul(a, w) s = Shape(m) t = Identity(s) u = Identity(t) y = Reshape(m, u) }"""
+        a = Abs(x) [layer] m = MatMul(a, w) s = Shape(m) t = Identity(s)
+        u = Identity(t) y = Reshape(m, u) }"""
     assert graphfuzz.validate(saved(text), "wrong-layer@layer", plugins=[PLANTED]).results[1].place == "layer"

@@ -125,8 +125,7 @@ class _Mean(Reduce):
 class _Product(Reduce):
     def error(self, c: Call, y: Tensor, x: Tensor) -> Tensor:
         # A partial product may underflow, and the remaining factors then magnify what was lost.
-        smallest = self.apply(_product, c, x.abs().clamp(max=1))
-        lost = (smallest > 0) * self.apply(_product, c, x.abs().clamp(min=1)) * TINY[c.dtype]
+        lost = self.apply(_product, c, x.abs().clamp(min=1) * (x != 0)) * TINY[c.dtype]
         return y.abs() * _count(x, self.axes(c, x.dim())) + lost / EPSILON[c.dtype]
 
     def favoured(self, c: Call) -> dict[int, Interval]:
