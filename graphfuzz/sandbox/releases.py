@@ -57,7 +57,9 @@ def _install(backend: Backend, release: str, folder: Path, lock: int) -> None:
         options = ["--quiet", "--no-compile", "--only-binary", backend.package]
         requirements = [wanted, *backend.requirements(release)]
         # pip shares the lock, so one that outlives a killed graphfuzz cannot write into the next attempt.
-        result = _pip("--python", str(folder / "bin" / "python"), "install", *options, *requirements, lock=lock)
+        result = _pip(
+            "--python", str(folder / "bin" / "python"), "install", *options, *requirements, lock=lock
+        )
         if result.returncode:
             raise NotInstallable(f"{wanted} cannot be installed: {_complaint(result.stdout)}")
         (folder / _READY).write_text("\n".join(requirements))
