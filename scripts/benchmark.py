@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from graphfuzz.sandbox.worker import ONE_THREAD
+from graphfuzz.sandbox.worker import NO_TELEMETRY, ONE_THREAD
 
 # NNSmith 0.1.0 runs no case on current torch and onnx without these two repairs.
 _NNSMITH = """
@@ -40,7 +40,7 @@ class Usage(NamedTuple):
 
 
 def run_measured(command: list[str], scratch: str) -> tuple[str, Usage]:
-    environment = os.environ | ONE_THREAD | {"XDG_CACHE_HOME": scratch}
+    environment = os.environ | ONE_THREAD | NO_TELEMETRY | {"XDG_CACHE_HOME": scratch}
     began, cpu, memory = time.monotonic(), {}, 0
     with tempfile.TemporaryFile("w+") as out:
         root = psutil.Popen(command, stdout=out, stderr=subprocess.DEVNULL, cwd=scratch, env=environment)

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ import torch
 
 from graphfuzz.cli import main
 from graphfuzz.sandbox.target import select_targets
-from graphfuzz.sandbox.worker import Worker
+from graphfuzz.sandbox.worker import NO_TELEMETRY, Worker
 from support import PLANTED
 
+os.environ.update(NO_TELEMETRY)  # for the tests that import ONNX Runtime themselves
 torch.set_num_threads(1)
 
 

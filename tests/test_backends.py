@@ -118,3 +118,10 @@ def test_operators_lists_opsets_and_dtypes(cli):
         "opsets": [20, 29],
         "dtypes": ["bfloat16", "float16", "float32", "float64"],
     }
+
+
+def test_a_worker_runs_onnx_runtime_without_its_telemetry_thread(monkeypatch):
+    """onnxruntime 1.32.0 starts one on import."""
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    with Worker(select_targets(["onnxruntime"])[0]) as fresh:
+        assert fresh.release and psutil.Process(fresh._process.pid).num_threads() == 1

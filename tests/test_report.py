@@ -33,9 +33,9 @@ def hostile(summary):
     finding = replace(
         summary.findings[0], signature=f"planted | {HOSTILE}", drawing={"boxes": boxes, "arrows": []}, **texts
     )
-    return replace(
-        summary, findings=[finding], known=[(finding, Known(link="javascript:alert(1)", note=HOSTILE))]
-    )
+    known = [(finding, Known(link="javascript:alert(1)", note=HOSTILE))]
+    backends = [replace(summary.backends[0], findings=[finding.id])]
+    return replace(summary, findings=[finding], known=known, backends=backends)
 
 
 @pytest.fixture(scope="module")

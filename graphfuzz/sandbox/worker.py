@@ -34,6 +34,8 @@ from graphfuzz_backends.worker import serve
 serve(int(sys.argv[2]), *sys.argv[3:])
 """
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Or ONNX Runtime's official builds report every session to Microsoft, from a thread that no fork survives.
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 _START_SECONDS = 300
 _ROUTINE_PATIENCE = 10  # others than `once` build and run several times
 _POLL_SECONDS = 0.05
@@ -166,7 +168,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._log,
             cwd=self._scratch,
-            env={**os.environ, **ONE_THREAD, "TMPDIR": str(self._scratch)},
+            env={**os.environ, **ONE_THREAD, **NO_TELEMETRY, "TMPDIR": str(self._scratch)},
             start_new_session=True,
         )
         self._server = self._process.pid
