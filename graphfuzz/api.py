@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,12 +20,11 @@ from graphfuzz.oracle.check import Result, check_everywhere
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.report.bug_report import finding_files
 from graphfuzz.report.progress import Silent
-from graphfuzz.report.validation import keep_finding, keep_follow_ups
+from graphfuzz.report.stored_validation import run_validation
 from graphfuzz.sandbox.target import choose
 from graphfuzz.sandbox.worker import open_workers
 from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.triage import triage
-from graphfuzz.validation import validator
 from graphfuzz.validation.options import Options
 from graphfuzz.validation.result import Validation
 
@@ -94,14 +92,5 @@ def validate(
     files = [Path(data)] if isinstance(data, str | PathLike) else list(map(Path, data))
     for name in options:
         choose("option", name, [field.name for field in fields(Options)])
-    if folder := None if output is None else Path(output):
-        require_unused(folder)
-    with open_workers(settings.targets(), settings.limits()) as workers:
-        usable = [worker for worker in workers if backends or worker.is_usable()]
-        keep = partial(keep_finding, folder)
-        report = validator.validate(
-            only_model(Path(model)), Options(files, **options), usable, keep, lambda _: None
-        )
-    if folder:
-        keep_follow_ups(folder, report)
-    return report
+    folder = None if output is None else Path(output)
+    return run_validation(Path(model), Options(files, **options), settings, folder, lambda _: None)

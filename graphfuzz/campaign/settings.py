@@ -120,20 +120,32 @@ def _parse(name: str, value: Any, base: Path) -> Any:
             return choose(name, value, list(MODES))
         case "density", int() | float() if 0 <= value <= 1:
             return float(value)
-        case "patterns", _:
-            return tuple(choose("pattern", item, PATTERNS) for item in _parse("dtypes", value, base))
-        case "oracles", _:
-            names = _parse("dtypes", value, base)
-            return ORACLES if "all" in names else tuple(choose("oracle", item, ORACLES) for item in names)
         case "known", str() | Path():
             return str((base / value).resolve())
-        case (("backends" | "plugins" | "corpus" | "operators" | "exclude_operators" | "dtypes"), _):
-            items = list(value) if isinstance(value, list | tuple) else [value]
-            if all(isinstance(item, str | Path) for item in items):
-                if name in ("plugins", "corpus"):
-                    return tuple(str((base / item).resolve()) for item in items)
-                return tuple(items if name == "backends" else re.findall(r"[^\s,]+", ",".join(items)))
+        case "plugins" | "corpus", _:
+            return tuple(str((base / item).resolve()) for item in _items(name, value))
+        case "backends", _:
+            return _items(name, value)
+        case "operators" | "exclude_operators" | "dtypes", _:
+            return split_list(*_items(name, value))
+        case "patterns", _:
+            return tuple(choose("pattern", item, PATTERNS) for item in split_list(*_items(name, value)))
+        case "oracles", _:
+            names = split_list(*_items(name, value))
+            return ORACLES if "all" in names else tuple(choose("oracle", item, ORACLES) for item in names)
     raise InputError(f"{value!r} is not a valid value for {name}")
+
+
+def _items(name: str, value: Any) -> tuple[Any, ...]:
+    items = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(item, str | Path) for item in items):
+        raise InputError(f"{value!r} is not a valid value for {name}")
+    return items
+
+
+def split_list(*texts: str) -> tuple[str, ...]:
+    """At commas and spaces."""
+    return tuple(re.findall(r"[^\s,]+", ",".join(texts)))
 
 
 def parse_duration(name: str, value: str | float) -> float:

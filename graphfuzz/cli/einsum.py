@@ -1,6 +1,5 @@
 """`graphfuzz einsum`"""
 
-import re
 from math import prod
 from pathlib import Path
 from random import Random
@@ -8,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from graphfuzz.campaign.settings import Settings
+from graphfuzz.campaign.settings import Settings, split_list
 from graphfuzz.cli import common
 from graphfuzz.einsum.case import make_case, split
 from graphfuzz.einsum.generate import mutated, random_tensor
@@ -52,7 +51,7 @@ def einsum(
         arrays = [
             random_tensor(random, [sizes[i] for i in term], "float64", settings.bounds()) for term in terms
         ]
-    case = make_case(equation, re.findall(r"[^\s,]+", formats or ""), arrays)
+    case = make_case(equation, split_list(formats or ""), arrays)
     cases = [case, *(mutated(case, random) for _ in range(0 if formats else _MUTANTS))]
     if output:
         require_unused(output)
@@ -75,7 +74,7 @@ def einsum(
 
 def _sizes(dims: str, indices: set[str]) -> dict[str, int]:
     sizes = dict.fromkeys(indices, 4)
-    for setting in re.findall(r"[^\s,]+", dims):
+    for setting in split_list(dims):
         index, _, size = setting.partition("=")
         if index not in indices or not size.isdecimal() or not int(size):
             raise InputError(

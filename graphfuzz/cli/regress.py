@@ -17,7 +17,6 @@ from graphfuzz.cli import common
 from graphfuzz.errors import InputError
 from graphfuzz.files import write_text
 from graphfuzz.report.bug_report import finding_files
-from graphfuzz.report.html import regress_html
 from graphfuzz.report.junit import regress_junit
 from graphfuzz.report.progress import Progress
 from graphfuzz.report.terminal import print_regressions, say, status_line
@@ -58,6 +57,7 @@ def regress(
 ) -> None:
     """Compare two releases on stored cases, and on new ones with --time. Only a regression exits 1."""
     from graphfuzz.cli.replay import Replay
+    from graphfuzz.report.html import regress_html
 
     if not paths and not time:
         raise InputError("give cases to replay, or --time to fuzz, or both")

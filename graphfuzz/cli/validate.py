@@ -10,11 +10,9 @@ from typer import Argument, Option
 from graphfuzz.campaign.folder import new_campaign_path
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.cli import common
-from graphfuzz.files import require_unused, write_text
-from graphfuzz.report.html import validation_html
+from graphfuzz.files import write_text
 from graphfuzz.report.terminal import say
-from graphfuzz.report.validation import keep_finding, keep_follow_ups, print_validation
-from graphfuzz.sandbox.worker import open_workers
+from graphfuzz.report.validation import print_validation
 from graphfuzz.validation.options import MEASURES, METHODS, Options
 
 
@@ -60,8 +58,8 @@ def validate(
     json: common.Json = False,
 ) -> None:
     """Find out whether a compiler changes a real model's answers, and where."""
-    from graphfuzz.graph.load.model import only_model
-    from graphfuzz.validation import validator
+    from graphfuzz.report.html import validation_html
+    from graphfuzz.report.stored_validation import FOLLOW_UPS, run_validation
 
     given: dict[str, Any] = locals() | {"max_elements": max_elements or Options.max_elements}
     options = Options(
@@ -70,13 +68,9 @@ def validate(
     settings = Settings().updated(
         {"backends": backends, "plugins": plugins, "timeout": timeout, "memory": memory}
     )
-    require_unused(output := output or new_campaign_path())
-    with open_workers(settings.targets(), settings.limits()) as workers:
-        usable = [worker for worker in workers if backends or worker.is_usable()]
-        keep, tell = partial(keep_finding, output), partial(say, stderr=True)
-        report = validator.validate(only_model(model), options, usable, keep, tell)
-    keep_follow_ups(output, report)
-    report.notes += [f"The follow-up inputs are in {output / 'follow-ups'}."] * bool(report.follow_ups)
+    output = output or new_campaign_path()
+    report = run_validation(model, options, settings, output, partial(say, stderr=True))
+    report.notes += [f"The follow-up inputs are in {output / FOLLOW_UPS}."] * bool(report.follow_ups)
     if json:
         common.print_json(report.to_json())
     else:

@@ -1,10 +1,7 @@
-"""A validation in the terminal, and its files."""
+"""A validation in the terminal."""
 
 from collections import Counter
-from pathlib import Path
 
-from graphfuzz.files import array_file, write_folder
-from graphfuzz.report.bug_report import finding_files
 from graphfuzz.report.terminal import (
     coloured,
     console,
@@ -15,27 +12,9 @@ from graphfuzz.report.terminal import (
     say,
     table,
 )
-from graphfuzz.triage.finding import Finding
 from graphfuzz.validation.result import Hazard, Validation
 
 _SHOWN = 8
-
-
-def keep_finding(output: Path | None, finding: Finding, files: dict[str, bytes]) -> None:
-    if output is not None:
-        finding.path = str(output / finding.id)
-        if not Path(finding.path).exists():  # two symptoms may be one fault
-            write_folder(Path(finding.path), files | finding_files(finding))
-
-
-def keep_follow_ups(output: Path, validation: Validation) -> None:
-    """In the order of `follow_ups` in the JSON."""
-    if validation.follow_ups:
-        files = {
-            f"{number}.npz": array_file(inputs)
-            for number, inputs in enumerate(validation.follow_ups.values())
-        }
-        write_folder(output / "follow-ups", files)
 
 
 def share(number: float | None) -> str:

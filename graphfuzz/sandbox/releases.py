@@ -17,10 +17,6 @@ _READY = "graphfuzz-ready"  # written last, so an environment without it is a br
 _NO_SUCH_RELEASE = re.compile(r"satisfies the requirement (\S+) \(from versions: (?!none)(.*)\)")
 
 
-class NotInstallable(InputError):
-    """pip cannot install the release here."""
-
-
 def published(backend: Backend) -> list[Version]:
     """Those that pip offers this Python, the oldest first."""
     listing = _pip("index", "versions", backend.package)
@@ -61,7 +57,7 @@ def _install(backend: Backend, release: str, folder: Path, lock: int) -> None:
             "--python", str(folder / "bin" / "python"), "install", *options, *requirements, lock=lock
         )
         if result.returncode:
-            raise NotInstallable(f"{wanted} cannot be installed: {_complaint(result.stdout)}")
+            raise InputError(f"{wanted} cannot be installed: {_complaint(result.stdout)}")
         (folder / _READY).write_text("\n".join(requirements))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)

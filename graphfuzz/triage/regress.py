@@ -42,7 +42,7 @@ def change(old: Verdict, new: Verdict) -> Change:
 
 
 def standing(cases: Sequence[Checkable], worker: Worker) -> Result:
-    """The worst result, at any level and on any of a model's inputs. A failure must come twice."""
+    """A failure that comes twice, at any level and on any of a model's inputs; or else the best result."""
     results = []
     for case in cases:
         for level in worker.levels:

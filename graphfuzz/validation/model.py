@@ -6,9 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from graphfuzz.errors import InputError
 from graphfuzz.graph.case import GraphCase
-from graphfuzz.graph.load.cases import inlined
+from graphfuzz.graph.load.cases import inlined, needed_inputs
 from graphfuzz.graph.load.model import read_model
 from graphfuzz.graph.reference.borrowed import Runner
 from graphfuzz.graph.reference.cell import Cell
@@ -28,9 +27,7 @@ class Model:
         self.ir = inlined(proto)
         self.plan = Plan(self.ir.graph)
         self.plan.defer_constants()
-        self.inputs = [value for value in self.ir.graph.inputs if not value.is_initializer()]
-        if odd := [value.name for value in self.inputs if not isinstance(value.type, ir.TensorType)]:
-            raise InputError(f"the input {odd[0]!r} is not a tensor; sequences and maps are not supported")
+        self.inputs = needed_inputs(self.ir.graph)
         self._fallbacks, self.max_elements = fallbacks, max_elements
 
     def start(self, inputs: Inputs, lean: bool = True) -> Run:

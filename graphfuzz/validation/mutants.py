@@ -32,9 +32,9 @@ class Mutant:
     seed: int
 
     def __call__(self, step: Step, cells: dict[ir.Value, Cell]) -> None:
-        cell, random = cells[step.node.outputs[0]], torch.Generator().manual_seed(self.seed)
         if step is not self.step or not step.op or not (call := step.bind(cells)[0]):
             return
+        cell, random = cells[step.node.outputs[0]], torch.Generator().manual_seed(self.seed)
         operands = [operand and operand.data for operand in look_up(cells, step.operands)]
         if self.kind == "weights":
             weights = cells[step.reads[1]].data

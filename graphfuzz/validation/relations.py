@@ -7,7 +7,7 @@ to follow-up inputs.
 import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce, wraps
+from functools import partial, reduce, wraps
 from math import cos, radians, sin
 from operator import rshift
 from typing import Any
@@ -105,8 +105,7 @@ def expectation(function: Callable[..., bool | None]) -> Callable[..., Relation]
     return link
 
 
-def _of_any_input(function: Callable[..., Any]) -> Callable[..., Relation]:
-    return change(function, floats_only=False, moves_batch=function.__name__ == "batch_order")
+_of_any_input = partial(change, floats_only=False)
 
 
 @change
@@ -152,7 +151,7 @@ def replace(x: Any, random: np.random.Generator, value: float = 0, share: float 
     return np.where(random.random(x.shape) < share, value, x)
 
 
-@_of_any_input
+@partial(_of_any_input, moves_batch=True)
 def batch_order(x: Any, random: np.random.Generator) -> Any:
     if not x.ndim or len(x) < 2:
         raise ValueError("it needs a batch of two or more; --shape sets a symbolic one")

@@ -50,9 +50,7 @@ def load_cases(path: Path, loading: Loading) -> dict[str, GraphCase]:
 
 def _cases(path: Path, proto: onnx.ModelProto, loading: Loading) -> dict[str, GraphCase]:
     graph = ir.from_proto(proto).graph
-    needed = [value for value in graph.inputs if not value.is_initializer()]
-    if odd := [value for value in needed if not isinstance(value.type, ir.TensorType)]:
-        raise InputError(f"the input {odd[0].name!r} is not a tensor; sequences and maps are not supported")
+    needed = needed_inputs(graph)
     names = [value.name or "" for value in (*needed, *(v for v in graph.inputs if v.is_initializer()))]
     if loading.inputs and loading.shapes:
         raise InputError("--shape has no use beside --inputs, whose arrays have their own shapes")
@@ -68,6 +66,13 @@ def _cases(path: Path, proto: onnx.ModelProto, loading: Loading) -> dict[str, Gr
             proto, inputs, loading, [stored.get(n) for n in tensors] if stored else ()
         )
     return cases or {f"searched, seed {loading.seed}": _searched_case(proto, needed, loading)}
+
+
+def needed_inputs(graph: ir.Graph) -> list[ir.Value]:
+    needed = [value for value in graph.inputs if not value.is_initializer()]
+    if odd := [value for value in needed if not isinstance(value.type, ir.TensorType)]:
+        raise InputError(f"the input {odd[0].name!r} is not a tensor; sequences and maps are not supported")
+    return needed
 
 
 def make_case(
