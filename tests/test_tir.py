@@ -20,6 +20,7 @@ from graphfuzz.tir.interpreter import interpret
 from graphfuzz.tir.kind import TirKind
 from graphfuzz.tir.parser import parse
 from graphfuzz.tir.sites import Scope
+from graphfuzz.triage.symptom import symptom
 from graphfuzz.triage.triage import diagnose
 from support import PLANTED, run_script
 from support import parse as parse_model
@@ -249,3 +250,22 @@ def test_an_unsupported_release_says_so():
     (target,) = select_targets(["tvm@0.25.0"], languages=["tir"])
     with Worker(target) as old, pytest.raises(SetupError, match=r"needs TVM 0\.27.*this is 0\.25"):
         assert old.release
+
+
+LET_IN_A_VECTOR_LOOP = """
+@T.prim_func(s_tir=True)
+def main(Y: T.Buffer((2,), "float32"), P: T.Buffer((2,), "float32")):
+    for i in T.vectorized(2):
+        x: T.let[T.int32] = i
+        Y[{}] = P[T.if_then_else(i != 0, T.int32(0), T.int32(0))]
+"""
+
+
+def test_where_in_the_function_tvm_0_27_loses_a_variable_is_no_part_of_the_symptom(worker):
+    functions = [parse(LET_IN_A_VECTOR_LOOP.format(index))["main"] for index in ("x", "1 - x")]
+    needed = [lowering.Pass(name, {}) for name in lowering.PHASES]  # a simplifier would hide the fault
+    cases = [with_inputs(Source(func, (), needed), 0) for func in functions]
+    results = [check(case, worker("tvm-tir"), "mutated") for case in cases]
+    assert results[0].detail != results[1].detail
+    (shared,) = set(map(symptom, results))
+    assert "VectorizeLoop leaves ill-formed IR" in shared and shared.endswith("undefined variable _")
