@@ -14,7 +14,7 @@ class OpenVino(Backend):
     install_hint = "install graphfuzz with its `openvino` extra"
     levels = ("plain", "snippets")  # snippets fuse elementwise nodes into one generated kernel
     declines = (
-        r"No conversion rule found|does not support|doesn't support",
+        r"No conversion rule found|does not support|doesn't support|Input element type must be",
         r"\b[Uu]nsupported\b|\bnot (yet |currently )?(supported|implemented)|\b[Oo]nly\b[^:]*\bsupport",
     )
     places = (r"No conversion rule found for operations: (\w+)", r"<Node\((\w+)\)")
