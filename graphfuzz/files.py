@@ -70,9 +70,28 @@ def read_folder(path: Path) -> dict[str, bytes]:
     }
 
 
+def require_writable(path: Path) -> None:
+    """So that no work is done whose result has nowhere to go."""
+    home = next(parent for parent in path.absolute().parents if parent.exists())
+    if not home.is_dir():
+        raise InputError(f"{path} cannot be written: {home} is not a folder")
+    if not os.access(home, os.W_OK):
+        raise InputError(f"{path} cannot be written: the folder {home} is read-only")
+
+
+def require_file(path: Path | None) -> Path | None:
+    """That it can be written as one."""
+    if path and path.is_dir():
+        raise InputError(f"{path} cannot be written: it is a folder")
+    if path:
+        require_writable(path)
+    return path
+
+
 def require_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and is not an empty folder; nothing was changed")
+    require_writable(folder)
 
 
 def _beside(path: Path) -> Path:
@@ -81,6 +100,7 @@ def _beside(path: Path) -> Path:
 
 
 def write_text(path: Path, text: str) -> None:
+    require_file(path)
     partial = _beside(path)
     try:
         partial.write_text(text, encoding="utf-8")
@@ -91,6 +111,7 @@ def write_text(path: Path, text: str) -> None:
 
 def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
     """`files` maps relative paths to contents. The folder must be new or empty."""
+    require_writable(path)
     partial = _beside(path)
     try:
         for name, content in files.items():

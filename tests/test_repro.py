@@ -1,7 +1,9 @@
 """`graphfuzz repro` on models as users save them."""
 
 import base64
+import io
 import json
+import os
 
 import numpy as np
 import onnx
@@ -223,18 +225,60 @@ def test_one_bad_file_does_not_cost_the_others_results(cli, save, tmp_path):
     assert (ran.status, verdicts(ran), len(ran.json["errors"])) == (2, ["pass", "pass"], 1)
 
 
-def test_inputs_as_polygraphy_saves_them_beside_a_read_only_model(cli, tmp_path):
-    folder = tmp_path / "mes modèles"
-    write_folder(
-        folder, {"model.onnx": parse("g (float[2] x) => (float[2] y) { y = Abs(x) }").SerializeToString()}
+def polygraphy_feed(**arrays):
+    def encoded(array):
+        np.save(data := io.BytesIO(), array)
+        return {"array": base64.b64encode(data.getvalue()).decode(), "polygraphy_class": "ndarray"}
+
+    return {name: encoded(array) for name, array in arrays.items()}
+
+
+def test_each_feed_that_polygraphy_saved_is_a_case(cli, save, tmp_path):
+    feeds = [polygraphy_feed(a=np.ones((rows, 3)), b=np.ones((rows, 3))) for rows in (1, 4)]
+    (file := tmp_path / "mes entrées.json").write_text(json.dumps(feeds))
+    ran = cli("repro", save(), "-b", "onnxruntime:all", "--inputs", file, "--json")
+    assert [(r["inputs"], r["verdict"]) for r in ran.json["results"]] == [
+        (f"{file}[{n}]", "pass") for n in (0, 1)
+    ]
+
+
+@pytest.mark.parametrize("text", ['{"a": "text", "b": 1}', "[]", "[1]", '[{"a": {"array": "?"}}]', "{"])
+def test_other_json_is_refused(cli, save, tmp_path, text):
+    (tmp_path / "other.json").write_text(text)
+    assert cli("repro", save(), *ORT, "--inputs", tmp_path / "other.json").status == 2
+
+
+def test_a_suffix_in_capitals_is_found_in_a_folder(cli, save, tmp_path):
+    save().rename(tmp_path / "NET.ONNX")
+    assert verdicts(cli("repro", tmp_path, *ORT, "--json")) == ["pass", "pass"]
+
+
+@pytest.fixture
+def read_only(save, tmp_path, monkeypatch):
+    """A folder with a model. Root may write anywhere, so the system's answer is given in its place."""
+    save()
+    access = os.access
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: access(path, mode) and (path, mode) != (tmp_path, os.W_OK)
     )
-    np.save(tmp_path / "x.npy", np.float64([-1, 2]))
-    array = {
-        "array": base64.b64encode((tmp_path / "x.npy").read_bytes()).decode(),
-        "polygraphy_class": "ndarray",
-    }
-    (folder / "inputs.json").write_text(json.dumps([{"x": array}]))
-    (folder / "other.json").write_text('{"x": "text"}')
-    folder.chmod(0o555)
-    assert cli("repro", folder, "-b", "onnxruntime:all", "--inputs", folder / "inputs.json").status == 0
-    assert cli("repro", folder, "-b", "onnxruntime:all", "--inputs", folder / "other.json").status == 2
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_a_model_in_a_read_only_folder_is_checked_and_nothing_is_written(cli, read_only):
+    assert cli("repro", ".", *ORT).status == 0
+    assert [path.name for path in read_only.iterdir()] == ["my modèl.onnx"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "reduce . -o out",
+        "gen -o out/deep",
+        "fuzz -o out",
+        "regress . --old tvm --new tvm --time 1h --html out",
+    ],
+)
+def test_an_output_in_a_read_only_folder_is_refused_before_any_work(cli, read_only, command):
+    ran = cli(*command.split())
+    assert ran.status == 2 and ran.err.startswith("graphfuzz: out") and f"{read_only} is read-only" in ran.err

@@ -13,6 +13,7 @@ from graphfuzz.campaign.modes import MODES
 from graphfuzz.campaign.settings import ORACLES
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.einsum.generate import PATTERNS
+from graphfuzz.files import require_file
 from graphfuzz.oracle.verdict import Verdict
 
 
@@ -62,8 +63,13 @@ Oracles = Annotated[
 Density = Annotated[float | None, Option(metavar="0..1", help="Of an einsum's operands. [default: drawn]")]
 Patterns = Annotated[list[str] | None, Option("--pattern", metavar="A,B", help=f"Of {', '.join(PATTERNS)}.")]
 Jobs = Annotated[int | None, Option("-j", "--jobs", metavar="J", help="[default: the cores, up to 4]")]
-Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")]
-Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
+Html = Annotated[
+    Path | None,
+    Option("--html", metavar="FILE", callback=require_file, help="Write one self-contained page."),
+]
+Junit = Annotated[
+    Path | None, Option("--junit", metavar="FILE", callback=require_file, help="Write JUnit XML.")
+]
 Plugins = Annotated[
     list[Path] | None,
     Option("--plugin", metavar="FILE", help="A Python file with backends or operator specs."),

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from graphfuzz.errors import CaseError, InputError
-from graphfuzz.graph.load.arrays import fit_inputs, numbered_data_sets, read_data_set, read_inputs
+from graphfuzz.graph.load.arrays import data_sets, fit_inputs, input_names, read_case_data, read_inputs
 from graphfuzz.graph.load.cases import input_shapes
 from graphfuzz.graph.reference.run import TooLarge
 from graphfuzz.validation.images import image_files, read_image
@@ -34,32 +34,31 @@ class Sample:
 def stored_samples(
     model: Model, paths: Sequence[Path], shapes: Sequence[str], imagenet: bool
 ) -> Iterator[Sample]:
-    names = [value.name or "" for value in model.inputs]
     if len(paths) == 1 and paths[0].is_dir() and not any(paths[0].glob("input_*.pb")):
         yield from _in_folder(model, paths[0], shapes, imagenet)
     elif all(image_files(path) == [path] for path in paths):
         yield from _images(model, paths, shapes, imagenet)
     else:
-        yield from _batches(model, paths[0].name, read_inputs(paths, names), shapes)
+        yield from _in_files(model, paths, shapes)
 
 
 def _in_folder(model: Model, folder: Path, shapes: Sequence[str], imagenet: bool) -> Iterator[Sample]:
-    names, graph = [value.name or "" for value in model.inputs], model.ir.graph
-    arrays = sorted(file for file in folder.iterdir() if file.suffix in (".npz", ".npy"))
-    if sets := numbered_data_sets(folder):
-        for data in sets:
-            outputs = read_data_set(data, "output", [value.name or "" for value in graph.outputs])
-            stored = [outputs.get(value.name or "") for value in graph.outputs] if outputs else []
-            yield Sample(data.name, fit_inputs(read_data_set(data, "input", names), graph), stored)
+    arrays = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".npz", ".npy"))
+    if sets := data_sets(folder):
+        yield from (Sample(data.name, *read_case_data(data, model.ir.graph)) for data in sets)
     elif images := image_files(folder):
         yield from _images(model, images, shapes, imagenet)
     elif arrays:
-        for files in (
-            [arrays] if {file.stem for file in arrays} == set(names) else [[file] for file in arrays]
-        ):
-            yield from _batches(model, files[0].name, read_inputs(files, names), shapes)
+        one_each = {file.stem for file in arrays} == {value.name for value in model.inputs}
+        for files in [arrays] if one_each else [[file] for file in arrays]:
+            yield from _in_files(model, files, shapes)
     else:
         raise InputError(f"{folder}: it holds no images, no .npz or .npy files, and no ONNX test data")
+
+
+def _in_files(model: Model, files: Sequence[Path], shapes: Sequence[str]) -> Iterator[Sample]:
+    for label, arrays in read_inputs(files, input_names(model.ir.graph)).items():
+        yield from _batches(model, files[0].name + label, arrays, shapes)
 
 
 def _images(model: Model, files: Sequence[Path], shapes: Sequence[str], imagenet: bool) -> Iterator[Sample]:

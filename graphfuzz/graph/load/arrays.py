@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,28 @@ from google.protobuf.message import DecodeError
 from graphfuzz.errors import InputError
 from graphfuzz.files import arrays_in, read_arrays, read_bytes, read_text
 
-
-def data_sets(model: Path) -> list[Path]:
-    return numbered_data_sets(model.parent)
+_Feed = list[tuple[str, Any]]  # arrays, with their names where they have any
 
 
-def numbered_data_sets(folder: Path) -> list[Path]:
+def data_sets(folder: Path) -> list[Path]:
     return _numbered([inner for inner in folder.glob("test_data_set_*") if inner.is_dir()])
 
 
-def read_data_set(folder: Path, role: str, names: Sequence[str]) -> dict[str, Any]:
+def read_case_data(folder: Path, graph: ir.Graph) -> tuple[dict[str, Any], list[Any]]:
+    """A data set's inputs; and the outputs stored with them, if any, with None for those that are not."""
+    tensors = all(isinstance(value.type, ir.TensorType) for value in graph.outputs)
+    names = [value.name or "" for value in graph.outputs]
+    stored = _read_data_set(folder, "output", names) if tensors else {}
+    inputs = fit_inputs(_read_data_set(folder, "input", input_names(graph)), graph)
+    return inputs, [stored.get(name) for name in names] if stored else []
+
+
+def input_names(graph: ir.Graph) -> list[str]:
+    """Those that have an initializer come last."""
+    return [value.name or "" for value in sorted(graph.inputs, key=ir.Value.is_initializer)]
+
+
+def _read_data_set(folder: Path, role: str, names: Sequence[str]) -> dict[str, Any]:
     """A tensor goes by its name if the model knows it, else by the number of its file."""
     arrays = {}
     for path in _numbered(list(folder.glob(f"{role}_*.pb"))):
@@ -35,14 +48,21 @@ def read_data_set(folder: Path, role: str, names: Sequence[str]) -> dict[str, An
     return arrays
 
 
-def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:
-    """From `--inputs`. An array without a name goes by its file's name, or else by position."""
+def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """From `--inputs`: one set of inputs, or several if a file lists several. By a label such as "[1]"."""
+    files = (
+        [list(_read_data_set(path, "input", names).items())] if path.is_dir() else _read_feeds(path)
+        for path in paths
+    )
+    sets = [_named(paths, feeds, names) for feeds in product(*files)]
+    return {f"[{number}]" * (len(sets) > 1): arrays for number, arrays in enumerate(sets)}
+
+
+def _named(paths: Sequence[Path], feeds: Sequence[_Feed], names: Sequence[str]) -> dict[str, Any]:
+    """An array without a name goes by its file's name, or else by position."""
     arrays: dict[str, Any] = {}
-    for path in paths:
-        if path.is_dir():
-            arrays |= read_data_set(path, "input", names)
-            continue
-        for name, array in _read_file(path):
+    for path, feed in zip(paths, feeds):
+        for name, array in feed:
             if not name and path.stem not in names and len(arrays) >= len(names):
                 raise InputError(f"{path}: more arrays than the model has inputs ({_listed(names)})")
             name = name or (path.stem if path.stem in names else next(n for n in names if n not in arrays))
@@ -50,18 +70,19 @@ def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Any]:
     return arrays
 
 
-def _read_file(path: Path) -> list[tuple[str, Any]]:
-    if path.suffix == ".pb":
-        return [_read_tensor(path)]
-    if path.suffix.lower() == ".json":
+def _read_feeds(path: Path) -> list[_Feed]:
+    suffix = path.suffix.lower()
+    if suffix == ".pb":
+        return [[_read_tensor(path)]]
+    if suffix == ".json":
         return _read_polygraphy(path)
-    if path.suffix.lower() not in (".npy", ".npz") and read_bytes(path):
+    if suffix not in (".npy", ".npz") and read_bytes(path):
         raise InputError(f"{path}: inputs must be in a .npz, .npy or .pb file, or in Polygraphy's .json")
-    return [("" if re.fullmatch(r"arr_\d+", name) else name, array) for name, array in read_arrays(path)]
+    return [[("" if re.fullmatch(r"arr_\d+", name) else name, array) for name, array in read_arrays(path)]]
 
 
-def _read_polygraphy(path: Path) -> list[tuple[str, Any]]:
-    """From `--save-inputs`: a list of feeds, each array a .npy file in base64. Several are stacked."""
+def _read_polygraphy(path: Path) -> list[_Feed]:
+    """From `--save-inputs`: a list of feeds, each array a .npy file in base64."""
 
     def decoded(record: dict[str, Any]) -> Any:
         if isinstance(record.get("array"), str):
@@ -69,12 +90,11 @@ def _read_polygraphy(path: Path) -> list[tuple[str, Any]]:
         return record.get("values", record.get("lst")) if "polygraphy_class" in record else record
 
     try:
-        feeds = json.loads(read_text(path), object_hook=decoded)
-        feeds = feeds if isinstance(feeds, list) else [feeds]
-        arrays = [(name, np.stack([feed[name] for feed in feeds])) for name in dict(feeds[0])]
+        document = json.loads(read_text(path), object_hook=decoded)
+        feeds = document if isinstance(document, list) and document else [document]
+        return [[(name, np.asarray(array)) for name, array in feed.items()] for feed in feeds]
     except (ValueError, LookupError, TypeError, AttributeError, EOFError) as error:
         raise InputError(f"{path}: not a list of inputs as Polygraphy saves them: {error}") from None
-    return [(name, array[0, ...] if len(feeds) == 1 else array) for name, array in arrays]
 
 
 def _read_tensor(path: Path) -> tuple[str, Any]:

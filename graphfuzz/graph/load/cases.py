@@ -15,7 +15,14 @@ from onnx_ir.passes.common import InlinePass
 
 from graphfuzz.errors import InputError
 from graphfuzz.graph.case import GraphCase
-from graphfuzz.graph.load.arrays import check_shape, data_sets, fit_inputs, read_data_set, read_inputs
+from graphfuzz.graph.load.arrays import (
+    check_shape,
+    data_sets,
+    fit_inputs,
+    input_names,
+    read_case_data,
+    read_inputs,
+)
 from graphfuzz.graph.load.model import read_model
 from graphfuzz.graph.reference.borrowed import Runner
 from graphfuzz.graph.reference.plan import Plan
@@ -51,20 +58,18 @@ def load_cases(path: Path, loading: Loading) -> dict[str, GraphCase]:
 def _cases(path: Path, proto: onnx.ModelProto, loading: Loading) -> dict[str, GraphCase]:
     graph = ir.from_proto(proto).graph
     needed = needed_inputs(graph)
-    names = [value.name or "" for value in (*needed, *(v for v in graph.inputs if v.is_initializer()))]
     if loading.inputs and loading.shapes:
         raise InputError("--shape has no use beside --inputs, whose arrays have their own shapes")
     if loading.inputs:
-        given = fit_inputs(read_inputs(loading.inputs, names), graph)
-        return {", ".join(map(str, loading.inputs)): make_case(proto, given, loading)}
+        source = ", ".join(map(str, loading.inputs))
+        return {
+            source + label: make_case(proto, fit_inputs(arrays, graph), loading)
+            for label, arrays in read_inputs(loading.inputs, input_names(graph)).items()
+        }
     cases = {}
-    for folder in [] if loading.shapes else data_sets(path):
-        tensors = [value.name or "" for value in graph.outputs if isinstance(value.type, ir.TensorType)]
-        stored = read_data_set(folder, "output", tensors) if len(tensors) == len(graph.outputs) else {}
-        inputs = fit_inputs(read_data_set(folder, "input", names), graph)
-        cases[folder.name] = make_case(
-            proto, inputs, loading, [stored.get(n) for n in tensors] if stored else ()
-        )
+    for folder in [] if loading.shapes else data_sets(path.parent):
+        inputs, stored = read_case_data(folder, graph)
+        cases[folder.name] = make_case(proto, inputs, loading, stored)
     return cases or {f"searched, seed {loading.seed}": _searched_case(proto, needed, loading)}
 
 

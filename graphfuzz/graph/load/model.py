@@ -44,7 +44,7 @@ def _models_under(folder: Path, other_cases: Sequence[str]) -> list[Path]:
         for entry in entries
         if entry.is_file()
         and (
-            entry.suffix == ".onnx"
+            entry.suffix.lower() == ".onnx"
             or (entry.suffix == ".onnxtxt" and not entry.with_suffix(".onnx").exists())
         )
     ]
@@ -71,7 +71,7 @@ def read_model(path: Path, max_elements: int) -> onnx.ModelProto:
 
 def _parse(path: Path, data: bytes) -> onnx.ModelProto:
     text = data.removeprefix(b"\xef\xbb\xbf")
-    if path.suffix in _TEXT_SUFFIXES or text.lstrip().startswith(b"<"):
+    if path.suffix.lower() in _TEXT_SUFFIXES or text.lstrip().startswith(b"<"):
         try:
             return onnx.parser.parse_model(text.decode())
         except (onnx.parser.ParseError, UnicodeDecodeError) as error:
