@@ -23,8 +23,8 @@ from graphfuzz.report.progress import Silent
 from graphfuzz.report.stored_validation import run_validation
 from graphfuzz.sandbox.target import choose
 from graphfuzz.sandbox.worker import open_workers
+from graphfuzz.triage.document import triage
 from graphfuzz.triage.finding import Finding
-from graphfuzz.triage.triage import triage
 from graphfuzz.validation.options import Options
 from graphfuzz.validation.result import Validation
 

@@ -22,7 +22,7 @@ from graphfuzz.oracle.check import check, check_everywhere
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.target import known_targets
 from graphfuzz.sandbox.worker import Worker
-from graphfuzz.triage.triage import triage
+from graphfuzz.triage.document import triage
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import KNOWN_CASES, known_case

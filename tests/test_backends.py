@@ -84,7 +84,7 @@ def test_a_refusal_names_the_feature(backend, operator, dtype, worker):
     case = case_from(f"g ({dtype}[1] x) => ({dtype}[1] y) {{ [a] n = Neg(x) [b] y = {operator}(n) }}", x=[1])
     result = check_everywhere(case, [worker(backend)])[0]
     assert result.verdict == Verdict.UNSUPPORTED
-    assert [feature.split("-")[0] for feature in case.features(result.outcome.place)] == [operator]
+    assert {feature.split("-")[0] for feature in case.features(result.outcome.place)} == {operator}
 
 
 def test_arrays_survive_the_wire():

@@ -108,3 +108,11 @@ def test_a_loop_that_would_change_a_computed_shape_is_not_made():
         [mul] s = Mul(a, b) [reshape] y = Reshape(x, s) }"""
     wrapped = [with_control_flow(case_from(text, x=[1, 2, 3, 4]), "Loop", Random(seed)) for seed in range(12)]
     assert None in wrapped and any(wrapped)
+
+
+def test_a_loop_never_changes_a_shape_that_the_model_declares():
+    text = """g (float[6] x, int64[1] rows) => (float[2,3] y) <int64[1] one = {1}, int64[1] rest = {-1}>
+        { [a] more = Add(rows, one) [b] to = Concat<axis = 0>(more, rest) [c] y = Reshape(x, to) }"""
+    case = case_from(text, x=range(6), rows=[1])
+    wrapped = [with_control_flow(case, "Loop", Random(seed)) for seed in range(12)]
+    assert {one.run.cells[one.model.graph.outputs[0]].data.shape for one in wrapped if one} == {(2, 3)}

@@ -22,8 +22,8 @@ from graphfuzz.oracle.judge import judge
 from graphfuzz.oracle.kind import Guidance
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.outcome import Outcome
+from graphfuzz.triage.document import triage
 from graphfuzz.triage.script import repro_script
-from graphfuzz.triage.triage import triage
 from graphfuzz_backends.routines import excess
 from support import PLANTED, case_from, parse, run_script
 

@@ -237,3 +237,11 @@ def test_a_running_product_may_stick_at_the_smallest_subnormal():
         stuck[-1] > 0
         and judge(case_from(text, 27, x=factors).expected, Outcome([stuck])).verdict == Verdict.PASS
     )
+
+
+def test_an_error_is_no_finding_if_the_model_declares_a_shape_that_it_does_not_have():
+    text = "g (float[6] x, int64[2] to) => (float[2,3] y) { y = Reshape(x, to) }"
+    stops = Outcome(failure=Failure.ERROR, message="Shape mismatch attempting to re-use buffer")
+    honest, stale = (judge(case_from(text, x=range(6), to=to).expected, stops) for to in ([2, 3], [3, 2]))
+    assert honest.verdict == "error"
+    assert stale.verdict == "inconclusive" and "declares 'y' as [2,3], but it is [3, 2]" in stale.detail

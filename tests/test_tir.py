@@ -20,8 +20,8 @@ from graphfuzz.tir.interpreter import interpret
 from graphfuzz.tir.kind import TirKind
 from graphfuzz.tir.parser import parse
 from graphfuzz.tir.sites import Scope
+from graphfuzz.triage.diagnose import diagnose
 from graphfuzz.triage.symptom import symptom
-from graphfuzz.triage.triage import diagnose
 from support import PLANTED, run_script
 from support import parse as parse_model
 

@@ -9,9 +9,10 @@ from graphfuzz.files import write_folder
 from graphfuzz.graph.kind import GraphKind
 from graphfuzz.oracle.check import check
 from graphfuzz.triage.blame import blame, smallest_cure
-from graphfuzz.triage.recognize import recognize
+from graphfuzz.triage.diagnose import diagnose
+from graphfuzz.triage.document import document
+from graphfuzz.triage.recognize import fingerprints, recognize
 from graphfuzz.triage.symptom import normalize
-from graphfuzz.triage.triage import diagnose, document, fingerprints
 from support import KNOWN_CASES, case_from, known_case, run_script
 
 KIND = GraphKind()

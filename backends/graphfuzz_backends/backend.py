@@ -73,6 +73,9 @@ class Backend:
 
     # Patterns for what says nothing about the fault, in a message or in the place that raised it.
     boilerplate: ClassVar[tuple[str, ...]] = ()
+    # Patterns for the paths of source files that many passes call. A check that fails in one of them is
+    # one finding, whichever pass leads there.
+    shared_code: ClassVar[tuple[str, ...]] = ()
     # What to call the place of a fault that no pass can be blamed for, by the stage in which it shows.
     stages: ClassVar[dict[str, str]] = {"import": "import", "compile": "code generation", "run": "kernel"}
 

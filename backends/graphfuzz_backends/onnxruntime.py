@@ -67,7 +67,7 @@ class OnnxRuntime(Backend):
         r"NOT_IMPLEMENTED : ",
         r"Opset \d+ is under development|only \*guarantees\* support for models stamped with",
         r"is not a registered function/op",
-        r"only supports|does not support|is not defined for|\bnot (yet )?supported|\b[Uu]nsupported\b",
+        r"only supports|does not support|\bnot (yet )?supported|\b[Uu]nsupported\b",
         r"Numpy_type \d+ can't be converted|No corresponding Numpy type",
     )
     places = (
@@ -76,7 +76,7 @@ class OnnxRuntime(Backend):
         r"(?:implementation|find kernel) for (\w+)",
     )
     boilerplate = (
-        r"^\w+: \[ONNXRuntimeError\] : \d+ : \w+ : ",
+        r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : ",  # also where one error quotes another
         r"Non-zero status code returned while running \w+ node\. Name:'[^']*' Status Message: ",
         r"Exception during initialization: ",
         r"(?<=\d )(virtual |static )?([\w:<>&*]+ )?onnxruntime::[^(]*\(.*?\)( const)?( \[with .*?\])? ",

@@ -19,6 +19,12 @@ def once(stages: Any, programs: Sequence[bytes], inputs: Inputs, level: str, dis
     return [output for arrays in inputs for output in stages.execute(compiled, arrays)]
 
 
+def imports(stages: Any, programs: Sequence[bytes], inputs: Inputs, level: str, disabled: Names) -> list[Any]:
+    for program in programs:
+        stages.load(program)
+    return []
+
+
 def each(stages: Any, programs: Sequence[bytes], inputs: Inputs, level: str, disabled: Names) -> list[Any]:
     """Programs that mean the same, each with its own inputs."""
     runs = (once(stages, [program], [arrays], level, disabled) for program, arrays in zip(programs, inputs))
@@ -142,7 +148,7 @@ def economy(stages: Any, programs: Sequence[bytes], inputs: Inputs, level: str, 
 
 
 ROUTINES: dict[str, Callable[..., list[Any]]] = {
-    routine.__name__: routine for routine in (once, each, gradients, repeat, cost, economy)
+    routine.__name__: routine for routine in (once, imports, each, gradients, repeat, cost, economy)
 }
 
 

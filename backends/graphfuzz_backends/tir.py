@@ -124,6 +124,7 @@ class Tir(Tvm):
     boilerplate = (
         r"^(function\.pxi|tir\.py|diagnostics\.py).*",
         r"^DiagnosticError: error: |^\w+Error: (?=Check failed)",
+        r"\b(I|ir)\.(?=[A-Z])",  # the printer has two spellings for a node's type
         r" at <root>\S*",  # the path to a node of the IR
     )
     stages = {"import": "parser", "compile": "lowering", "run": "lowering or code generation"}  # noqa: RUF012

@@ -85,12 +85,13 @@ class Tvm(Backend):
         r"^(OpNotImplemented|NotImplementedError|OpAttributeUnImplemented)\b",
         r"^.*(\b[Uu]nsupported\b|\bnot (yet |currently )?support|\b[Oo]nly\b[^:]*\bsupport|supported only)",
         r"only applies to float|requires the input tensor to have float dtype",
-        r"must be a constant|must be 1 for Relax frontend|requires a statically known",
+        r"must be a constant|must be 1 for Relax frontend|(requires a|only) statically known",
         r"Cannot broadcast symbolic dimension|cannot handle ShapeExpr inputs",
         r"unknown dtype `object`",
     )
     places = (r"not supported for frontend ONNX: (\w+)", r"Error converting operator (\w+)")
     boilerplate: ClassVar[tuple[str, ...]] = (r"^function\.pxi.*",)
+    shared_code = (r"src/(sym|arith|ir|target)/",)  # analysis, the IR's constructors, code generation
     stages = {**Backend.stages, "run": "import or kernel"}  # noqa: RUF012
 
     def requirements(self, release: str) -> list[str]:

@@ -187,10 +187,9 @@ class _Coordinator:
                 f"No native coverage of {task.backend}: {answer.no_coverage}. Going on without it."
             )
         if self.schedule.judges_nothing(task.backend):
-            reason = answer.own_faults[-1].trace.splitlines()[-1] if answer.own_faults else answer.excuse
-            self._give_up(
-                task.backend, f"no case on {task.backend} could be judged; the last was {reason[:300]}"
-            )
+            faults = [fault.trace.splitlines()[-1] for fault in answer.own_faults]
+            reason = "".join([*answer.excuses, *faults][-1:])[:300]
+            self._give_up(task.backend, f"no case on {task.backend} could be judged; the last was {reason}")
 
     def _give_up(self, backend: str, reason: str) -> None:
         if backend in self.schedule.backends:

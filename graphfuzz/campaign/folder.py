@@ -16,11 +16,12 @@ from graphfuzz.campaign.known import Known, first_match
 from graphfuzz.campaign.store import DATABASE, Store
 from graphfuzz.campaign.tasks import Failure, OwnFault
 from graphfuzz.errors import InputError
-from graphfuzz.files import PARTIAL, read_folder, write_folder
+from graphfuzz.files import PARTIAL, read_folder, require_writable, write_folder
 from graphfuzz.triage.finding import Finding
 
 FINDINGS, KNOWN, FAILURES, OWN_FAULTS = "findings", "known", "failures", "graphfuzz-faults"
-_KEPT_OWN_FAULTS = 50
+VARIANTS = "variants"
+_KEPT_OWN_FAULTS, _KEPT_VARIANTS = 50, 9
 
 
 def new_campaign_path() -> Path:
@@ -39,6 +40,7 @@ class Folder(ExitStack):
         self.scratch = path.resolve() / ".scratch"
         if path.exists() and (not path.is_dir() or (any(path.iterdir()) and not (path / DATABASE).exists())):
             raise InputError(f"{path} exists and is not a campaign; give -o a new or empty folder")
+        require_writable(path / DATABASE)
         with ExitStack() as opening:
             try:
                 path.mkdir(parents=True, exist_ok=True)
@@ -47,8 +49,6 @@ class Folder(ExitStack):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"{path} is in use by a running campaign") from None
-            if not os.access(path, os.W_OK):
-                raise InputError(f"{path} cannot be written to")
             self.store = Store(path, writable=True)
             opening.callback(self.store.close)
             self._sweep()
@@ -77,6 +77,13 @@ class Folder(ExitStack):
     def write_finding(self, finding: Finding, files: Mapping[str, bytes], known: Sequence[Known]) -> None:
         shutil.rmtree(finding_path(self.path, finding.id), ignore_errors=True)  # from just before a kill
         write_folder(self._place(finding, known), files)
+
+    def write_variant(self, finding_id: str, files: Mapping[str, bytes]) -> None:
+        """So that nothing is lost if a signature has joined two faults."""
+        home = finding_path(self.path, finding_id)
+        places = (home / VARIANTS / str(number) for number in range(1, _KEPT_VARIANTS + 1))
+        if home.is_dir() and (free := next((place for place in places if not place.exists()), None)):
+            write_folder(free, files)
 
     def write_failure(self, failure: Failure) -> None:
         note = f"{failure.backend}:{failure.level}: {failure.verdict}: {failure.detail}\n"

@@ -20,10 +20,11 @@ from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.outcome import Watch
 from graphfuzz.sandbox.worker import Worker, open_workers
-from graphfuzz.triage.recognize import recognize
+from graphfuzz.triage.diagnose import diagnose
+from graphfuzz.triage.document import document
+from graphfuzz.triage.recognize import fingerprints, recognize
 from graphfuzz.triage.regress import Successor
-from graphfuzz.triage.symptom import symptom
-from graphfuzz.triage.triage import diagnose, document, fingerprints
+from graphfuzz.triage.symptom import excuse, symptom
 
 _REDUCE_SECONDS = 120
 _REDRAWS = 10
@@ -138,9 +139,9 @@ class Job(ExitStack, Generic[C]):
             report.declined.update(suspects(case, result.outcome.place, self._supported[task.backend]))
         else:  # a failing case counts too, or its features would be favoured as rare for ever
             report.supported.update(features := case.features())
-            self._supported[task.backend] |= features
+            self._supported[task.backend].update(() if result.outcome.failure else features)
         if not result.verdict.is_judged:
-            report.excuse = f"{result.verdict}: {result.detail}"
+            report.excuses[excuse(result)] += 1
         report.verdicts[result.verdict.value] += 1
 
     def _is_repeat(self, case: C, result: Result, task: Task, worker: Worker, report: Report) -> bool:
@@ -160,13 +161,17 @@ class Job(ExitStack, Generic[C]):
         diagnosis = diagnose(self.kind, case, worker, failure.level, _REDUCE_SECONDS)
         if diagnosis is None:
             return
-        if all(fault.finding != diagnosis.finding_id for fault, _ in task.knowledge.faults):
+        known = [fault for fault, _ in task.knowledge.faults]
+        marks = fingerprints(self.kind, diagnosis, known)
+        if all(fault.finding != marks[0].finding for fault in known):
             others = [other for other in self.workers.values() if other is not worker and other.is_usable()]
             report.finding = document(self.kind, diagnosis, worker, others, self._seed(failure.index))
             if report.finding is None:
                 return
-        report.fingerprints = fingerprints(self.kind, diagnosis)
-        report.hits[diagnosis.finding_id] += 1
+        else:
+            report.variant = diagnosis.case.files() | self.kind.describe(diagnosis.case)["files"]
+        report.fingerprints = marks
+        report.hits[marks[0].finding] += 1
 
 
 def start_job(settings: Settings, scratch: Path | None) -> Job[Any]:

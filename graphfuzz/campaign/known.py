@@ -63,7 +63,8 @@ def add_known(path: Path, findings: Sequence[Finding]) -> int:
     text = read_text(path) if path.exists() else ""
     for finding in new:
         note = f"{finding.id}, seen on {finding.version}: {finding.blamed}"
-        text += f'\n[[known]]\nsignature = {_quoted(finding.signature)}\nlink = ""\nnote = {_quoted(note)}\n'
+        for signature in (finding.signature, *finding.aliases):
+            text += f'\n[[known]]\nsignature = {_quoted(signature)}\nlink = ""\nnote = {_quoted(note)}\n'
     write_text(path, text.lstrip("\n"))
     return len(new)
 

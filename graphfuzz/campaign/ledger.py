@@ -106,6 +106,7 @@ class Ledger:
         self.attempts += report.attempts
         self._learned[backend].feedback.book(report)
         self.store.count(backend, "verdicts", report.verdicts)
+        self.store.count(backend, "excuses", report.excuses)
         self.store.count(backend, "events", {"lost cases": len(report.own_faults)})
         for failure in report.failures:
             alike = sum((f.backend, f.symptom) == (backend, failure.symptom) for f in self.waiting)
@@ -124,6 +125,8 @@ class Ledger:
             self.store.add_finding(finding, time.monotonic() - self._born)
             self.has_new_finding |= not first_match(self.known, finding)
         marks = self._learned[failure.backend].fingerprints
+        if report.variant and report.fingerprints[0] not in marks:
+            self.folder.write_variant(report.fingerprints[0].finding, report.variant)
         for mark in report.fingerprints:
             if mark not in marks:
                 marks.append(mark)

@@ -7,16 +7,17 @@ from random import Random
 from graphfuzz.campaign.tasks import Knowledge
 from graphfuzz.oracle.kind import Case
 
-_SECOND_CHANCE = 0.02  # a decline may have been about one attribute, not the whole feature
+_SECOND_CHANCE = 0.15  # a decline may have been about one attribute, not the whole feature
 _HITS_BEFORE_AVOIDING = 3
-_MOST_SUSPECTS = 2
+_MOST_SUSPECTS = 3
 _DEADLY_COST = 20
 _LEAST_SHARE = 0.01
 
 
 def feature_weights(supported: Counter[str], declined: Counter[str]) -> dict[str, float]:
+    """Squared, since a feature that is never run may still be credited with cases in which it folds away."""
     return {
-        feature: (supported[feature] + _SECOND_CHANCE) / (supported[feature] + count)
+        feature: ((supported[feature] + _SECOND_CHANCE) / (supported[feature] + count)) ** 2
         for feature, count in declined.items()
     }
 

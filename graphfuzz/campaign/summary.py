@@ -19,6 +19,7 @@ class BackendSummary:
     name: str
     version: str
     verdicts: Counter[str]
+    not_judged: Counter[str]  # cases, by the reason
     fuzz_seconds: float
     triage_seconds: float
     functions_reached: int
@@ -91,7 +92,9 @@ def summarize(path: Path, store: Store, known: Sequence[Known] | None = None) ->
     matched = [(finding, first_match(known, finding)) for finding, _ in found]
     marks = [mark for name in store.get("versions", {}) for mark in store.fingerprints(name)]
     for finding, _ in found:
-        finding.variants = sorted({mark.variant for mark in marks if mark.finding == finding.id})
+        own = [mark for mark in marks if mark.finding == finding.id]
+        finding.variants = sorted({mark.variant for mark in own})
+        finding.aliases = sorted({mark.signature for mark in own} - {"", finding.signature})
         finding.path = str(finding_path(path, finding.id))
     backends = [_backend(store, name, version) for name, version in store.get("versions", {}).items()]
     events = store.counts("events")
@@ -120,6 +123,7 @@ def _backend(store: Store, name: str, version: str) -> BackendSummary:
         name=name,
         version=version,
         verdicts=store.counts("verdicts", name),
+        not_judged=store.counts("excuses", name),
         fuzz_seconds=round(seconds["fuzz"], 2),
         triage_seconds=round(seconds["triage"], 2),
         functions_reached=reached,

@@ -69,18 +69,17 @@ class Report:
     verdicts: Counter[str] = field(default_factory=Counter)
     supported: Counter[str] = field(default_factory=Counter)  # by feature
     declined: Counter[str] = field(default_factory=Counter)
-    excuse: str = ""  # why the last case that was not judged was not
+    excuses: Counter[str] = field(default_factory=Counter)  # why cases were not judged
     hits: Counter[str] = field(default_factory=Counter)  # by finding
     failures: list[Failure] = field(default_factory=list)
     own_faults: list[OwnFault] = field(default_factory=list)
     fingerprints: list[Fingerprint] = field(default_factory=list)
     novelties: list[Novelty] = field(default_factory=list)
-    fired: Counter[str] = field(
-        default_factory=Counter
-    )  # by pass; one that ran and did nothing is there with 0
+    fired: Counter[str] = field(default_factory=Counter)  # by pass; 0 for one that ran and did nothing
     functions: int = 0  # in the compiler's native library
     no_coverage: str = ""
     finding: tuple[Finding, dict[str, bytes]] | None = None
+    variant: Mapping[str, bytes] = field(default_factory=dict)  # a new reduced case of an earlier finding
 
     @property
     def attempts(self) -> int:

@@ -33,7 +33,7 @@ def reduce(
 ) -> None:
     """Reduce a failing model, blame a pass, and write a finding's folder."""
     from graphfuzz.cli.replay import Replay
-    from graphfuzz.triage.triage import triage
+    from graphfuzz.triage.document import triage
 
     seconds = parse_duration("time", time)
     require_unused(output)

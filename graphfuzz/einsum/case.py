@@ -16,7 +16,6 @@ from graphfuzz.oracle.judge import Allowed, Fixed
 from graphfuzz.sandbox.outcome import Outcome, Program
 
 EINSUM, INPUTS = "einsum.json", "inputs.npz"
-NAMED_FORMATS = ("dense", "coo", "csr", "csc")
 _LEVEL = re.compile(r"([ds])(\d?)")
 
 

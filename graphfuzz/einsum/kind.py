@@ -55,7 +55,7 @@ class EinsumKind:
         return self.traits(case)
 
     def outline(self, case: EinsumCase) -> Outline:
-        return Outline(", ".join(sorted(set(_words(case)))) or "einsum", 0)
+        return Outline(", ".join(sorted(set(_words(case)))) or "einsum")
 
     def variant(self, case: EinsumCase) -> str:
         return f"{case.equation} as {','.join(case.formats)}"

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from graphfuzz.graph.generate.options import feature
+from graphfuzz.graph.generate.options import feature, refinements
 from graphfuzz.graph.reference.borrowed import onnx_reference
 from graphfuzz.graph.reference.cell import Cell
 from graphfuzz.graph.reference.expected import ExpectedOutputs, InTurn
@@ -111,7 +111,11 @@ class GraphCase:
             else:
                 lead = step.operands[step.op.lead]
                 if lead is not None and (dtype := self.run.cells[lead].dtype):
-                    found.add(feature(step.op, step.opset, dtype))
+                    values = (value for value in (*step.operands, *step.node.outputs) if value is not None)
+                    dtypes = [self.run.cells[value].dtype for value in values]
+                    settings = {name: attribute.value for name, attribute in step.node.attributes.items()}
+                    unit = feature(step.op, step.opset, dtype)
+                    found.update((unit, *refinements(unit, dtypes, settings)))
         return found
 
     def files(self) -> dict[str, bytes]:

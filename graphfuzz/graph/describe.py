@@ -99,7 +99,10 @@ def outline(case: GraphCase) -> Outline:
             notes += ["folded"] * all(value in case.run.plan.constants for value in step.reads)
             notes += ["empty"] * _is_empty(case, step) + ["symbolic"] * case.is_symbolic
         parts.add(name + (f"({', '.join(notes)})" if notes else ""))
-    return Outline(", ".join(sorted(parts)), len(_telling_attributes(steps[0])) if len(steps) == 1 else 0)
+    text, first = ", ".join(sorted(parts)), steps[0].node
+    if len(case.run.plan.steps) > 1:
+        return Outline(text, source=next(iter(nested_nodes(first)), first).op_type)
+    return Outline(text, len(_telling_attributes(steps[0])), is_plain=text == first.op_type)
 
 
 def variant(case: GraphCase) -> str:

@@ -30,7 +30,6 @@ class GraphKind:
     essence = staticmethod(describe.essence)
     outline = staticmethod(describe.outline)
     variant = staticmethod(describe.variant)
-    parts = staticmethod(structure.parts)
     describe = staticmethod(describe.describe)
 
     def __init__(self, options: Options | None = None) -> None:
@@ -55,6 +54,16 @@ class GraphKind:
             cases.append(make_case(model, {v.name: arrays[v.name] for v in model.graph.input}, Loading()))
         return in_turn(*cases)
 
+    def parts(self, case: GraphCase) -> Sequence[Edit]:
+        makers = (
+            structure.drop_nodes,
+            structure.inline_bodies,
+            structure.simplify_operators,
+            details.drop_attributes,
+            details.oldest_opset,
+        )
+        return [edit for maker in makers for edit in maker(case)]
+
     def shrinkers(self) -> Sequence[Callable[[GraphCase], Sequence[Edit]]]:
         return (
             shapes.drop_bindings,
@@ -68,10 +77,12 @@ class GraphKind:
             details.drop_attributes,
             details.plain_leaves,
             details.plain_dtypes,
+            shapes.fill_empty,
             shapes.shrink_shapes,
             details.simplify_settings,
             shapes.drop_axes,
             details.simplify_values,
+            details.oldest_opset,
         )
 
 

@@ -32,7 +32,9 @@ class Outline(NamedTuple):
     """A reduced case in a few words that leave out its shapes, and its dtypes where they do not matter."""
 
     text: str
-    conditions: int  # for a single node: how many attributes it takes to make it fail
+    conditions: int = 0  # for a single node: how many attributes it takes to make it fail
+    is_plain: bool = False  # a single node that needs no attribute and no special dtype
+    source: str = ""  # of several nodes: the operator that the others follow from
 
 
 C = TypeVar("C", bound=Case)
@@ -55,7 +57,7 @@ class Kind(Protocol[C]):
         """Each lists edits that make a case strictly simpler. An edit gives None if it would not be valid."""
 
     def parts(self, case: C) -> Sequence[Callable[[], C | None]]:
-        """Edits that only leave nodes out, or put bystanders in their place."""
+        """Edits after which any failure is still the same fault, such as leaving nodes out."""
 
     def traits(self, case: C, output: str = "") -> frozenset[str]:
         """What the case is made of, or only the part behind one output."""

@@ -9,7 +9,7 @@ from typing import Any
 from graphfuzz_backends import Backend
 from graphfuzz_backends.worker import STAGE_MARK
 
-_FRAME = re.compile(r'File "[^"]*?([^"/]+)", line \d+, in (\S+)')
+_FRAME = re.compile(r'File "([^"]*?([^"/]+))", line \d+, in (\S+)')
 _NO_BFLOAT16 = "^ModuleNotFoundError: No module named 'ml_dtypes'"  # in a user's own environment
 _NO_MEMORY = re.compile(r"^MemoryError|std::bad_alloc|[Ff]ailed to allocate memory|can't allocate memory")
 
@@ -51,6 +51,7 @@ class Outcome:
     log: str = ""
     gist: str = ""  # the message without boilerplate
     origin: str = ""  # the file that raised it, with the function if that is Python
+    in_shared_code: bool = False  # that file is called by many passes
 
 
 @dataclass
@@ -87,8 +88,9 @@ def failed(backend: Backend, failure: Failure, message: str, log: str) -> Outcom
     log = re.sub(f"{STAGE_MARK}\\w+\n|\x1b\\[[0-9;]*m", "", log)
     places = (re.search(pattern, f"{message}\n{log}") for pattern in backend.places)
     place = next((match[1] for match in places if match), "")
-    frames = [f"{file}:{name}" if file.endswith(".py") else file for file, name in _FRAME.findall(log)]
-    gist, origin = message, "".join(frames[-1:])
+    path, file, function = ([("", "", ""), *_FRAME.findall(log)])[-1]
+    gist, origin = message, f"{file}:{function}" if file.endswith(".py") else file
+    shared = any(re.search(pattern, path) for pattern in backend.shared_code)
     for pattern in backend.boilerplate:
         gist, origin = re.sub(pattern, "", gist), re.sub(pattern, "", origin)
-    return Outcome([], failure, message, "".join(stages[-1:]), place, log, gist, origin)
+    return Outcome([], failure, message, "".join(stages[-1:]), place, log, gist, origin, shared)

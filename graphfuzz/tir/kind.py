@@ -84,7 +84,7 @@ class TirKind:
         families = {
             "compare" if w in ir.COMPARISONS else "min/max" if w in ("min", "max") else w for w in telling
         }
-        return Outline(", ".join(sorted(families)), 0)
+        return Outline(", ".join(sorted(families)))
 
     def variant(self, case: TirCase) -> str:
         return ", ".join(sorted(word for word in _words(case) if " of " not in word))

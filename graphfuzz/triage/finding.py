@@ -6,7 +6,7 @@ from typing import Any, Self
 
 FORMAT = 1  # of finding.json
 _PRINTED = """
-    id path backend version level verdict signature title culprit stage operators variants nodes hits
+    id path backend version level verdict signature aliases title culprit stage operators variants nodes hits
     detail disputed reproduced attempts mode oracle
 """
 
@@ -47,6 +47,7 @@ class Finding:
     hits: int = 1
     path: str = ""
     variants: list[str] = field(default_factory=list)  # the operators and dtypes that it was seen with
+    aliases: list[str] = field(default_factory=list)  # the other signatures that it has had
 
     @property
     def id(self) -> str:
@@ -68,9 +69,8 @@ class Finding:
 
     def to_record(self) -> dict[str, Any]:
         """What is stored. Hits and variants are kept elsewhere, and a folder may move."""
-        record = {
-            key: value for key, value in asdict(self).items() if key not in ("hits", "variants", "path")
-        }
+        elsewhere = ("hits", "variants", "aliases", "path")
+        record = {key: value for key, value in asdict(self).items() if key not in elsewhere}
         return {"format": FORMAT, "id": self.id, **record}
 
     @classmethod
@@ -88,6 +88,8 @@ class Fingerprint:
     culprit: tuple[str, ...]
     level: str
     variant: str
+    signature: str = ""  # of this variant, which may not be its finding's
+    kinship: str = ""  # variants that share one are one fault, whatever their signatures
 
     @property
     def is_deadly(self) -> bool:

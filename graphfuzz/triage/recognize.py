@@ -4,9 +4,30 @@ from collections.abc import Sequence
 
 from graphfuzz.oracle.check import Result, check
 from graphfuzz.oracle.kind import C, Kind
+from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
-from graphfuzz.triage.finding import Fingerprint
+from graphfuzz.triage.diagnose import Diagnosis
+from graphfuzz.triage.finding import Fingerprint, finding_id
+from graphfuzz.triage.signature import kinship
 from graphfuzz.triage.symptom import symptom
+
+
+def fingerprints(
+    kind: Kind[C], diagnosis: Diagnosis[C], known: Sequence[Fingerprint] = ()
+) -> list[Fingerprint]:
+    """They name the finding that it belongs to, which is a new one unless it is akin to a known one."""
+    culprit, variant = tuple(diagnosis.culprit), kind.variant(diagnosis.case)
+    name, kin = diagnosis.signature, kinship(diagnosis.result, culprit, kind.outline(diagnosis.case))
+    relatives = [mark for mark in known if mark.signature == name]
+    relatives += [mark for mark in known if kin and mark.kinship == kin]
+    finding = relatives[0].finding if relatives else finding_id(diagnosis.result.backend, name)
+    marks = []
+    for case, result in ((diagnosis.case, diagnosis.result), *diagnosis.echoes):
+        # "Wrong value" or a signal says little, so the case has to say more.
+        vague = result.mismatch.aspect == "value" if result.mismatch else result.verdict != Verdict.ERROR
+        traits = kind.essence(case, exact=vague)
+        marks.append(Fingerprint(finding, symptom(result), traits, culprit, result.level, variant, name, kin))
+    return marks
 
 
 def recognize(

@@ -37,6 +37,12 @@ def symptom(result: Result) -> str:
     return result.verdict.value
 
 
+def excuse(result: Result) -> str:
+    """Why a case was not judged."""
+    reason = result.outcome.gist if result.verdict == Verdict.UNSUPPORTED else ""
+    return f"{result.verdict}: {normalize(reason or result.detail)}"
+
+
 def normalize(message: str) -> str:
     """Its first sentence or so, without names, numbers, types and whatever stands in brackets."""
     lines = [line for line in message.splitlines() if line.strip()]

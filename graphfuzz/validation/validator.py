@@ -11,9 +11,9 @@ from graphfuzz.oracle.check import Result, assess
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.target import known_targets
 from graphfuzz.sandbox.worker import Worker
+from graphfuzz.triage.document import triage
 from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.symptom import symptom
-from graphfuzz.triage.triage import triage
 from graphfuzz.validation import compare, intervals, mutants
 from graphfuzz.validation.data import Sample
 from graphfuzz.validation.locate import locate

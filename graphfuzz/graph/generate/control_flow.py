@@ -15,7 +15,7 @@ from graphfuzz_operators.dtypes import BOOL, INT64
 
 
 def with_control_flow(case: GraphCase, name: str, random: Random) -> GraphCase | None:
-    """None if no node suits, or if running it several times leaves its domain."""
+    """None if no node suits, or if running it several times leaves its domain or changes a later shape."""
     cells = case.run.cells
     steps = [step for step in case.run.plan.steps if name == "If" or _carried(step, case) is not None]
     if not steps:
@@ -66,7 +66,7 @@ def with_control_flow(case: GraphCase, name: str, random: Random) -> GraphCase |
         wrapped = GraphCase(model, inputs)
     except CaseError:  # the node computes a shape, which more trips have changed
         return None
-    return None if wrapped.run.violations else wrapped
+    return None if wrapped.run.violations or wrapped.run.contradiction() else wrapped
 
 
 def _carried(step: Step, case: GraphCase) -> int | None:

@@ -4,11 +4,10 @@ from random import Random
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from numpy.random import Generator
 
-from graphfuzz.graph.build import initializer, typed_value
+from graphfuzz.graph.build import initializer, ir_version, typed_value
 from graphfuzz.graph.generate.draft import Placed, Slot
 from graphfuzz.graph.generate.grow import Grower
 from graphfuzz.graph.reference.cell import Cell, look_up, to_cell
@@ -68,8 +67,7 @@ class Emitter:
             opset_imports={"": self.opset},
             name="graph",
         )
-        ir_version = onnx.helper.OP_SET_ID_VERSION_MAP["ai.onnx", self.opset]
-        self.model = ir.Model(graph, ir_version=ir_version, producer_name="graphfuzz")
+        self.model = ir.Model(graph, ir_version=ir_version(self.opset), producer_name="graphfuzz")
 
     def start_run(self) -> Run:
         plan = Plan(self.model.graph)

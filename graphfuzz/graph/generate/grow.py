@@ -5,12 +5,13 @@ from collections.abc import Callable
 from functools import cached_property
 from math import prod
 from random import Random
+from typing import Any
 
 import z3
 from onnx_ir import DataType
 
 from graphfuzz.graph.generate.draft import Placed, Slot, claim
-from graphfuzz.graph.generate.options import DTYPE_WEIGHTS, Options, feature, lead_dtypes
+from graphfuzz.graph.generate.options import DTYPE_WEIGHTS, Options, feature, lead_dtypes, refinements
 from graphfuzz.graph.generate.patterns import PATTERNS
 from graphfuzz.graph.generate.planter import Planter
 from graphfuzz.graph.generate.recipe import Recipe
@@ -135,6 +136,15 @@ class Grower:
         share = self.options.steering.get(unit)
         return share is None or self._chance(share)
 
+    def keeps_call(self, unit: str, call: Call, results: list[TensorType], settings: dict[str, Any]) -> bool:
+        """Likewise for the one of its refinements that is most often declined."""
+        steering = self.options.steering
+        if unit not in steering:
+            return True
+        dtypes = [type_.dtype for type_ in (*call.operands, *results) if type_]
+        finer = refinements(unit, dtypes, settings)
+        return self.keeps(min(finer, key=lambda name: steering.get(name, 1), default=""))
+
     def some_sketch(self, lead: TensorType, name: str | None = None) -> Sketch:
         op = OPERATORS[name] if name else self._some_operator(lead.dtype, len(lead.shape))
         if len(lead.shape) not in op.ranks or lead.dtype not in lead_dtypes(op, self.opset):
@@ -248,6 +258,8 @@ class Grower:
                 or max(shape, default=0) > MAX_DIM
             ):
                 raise Invalid
+        if not self.keeps_call(feature(sketch.op, self.opset, sketch.dtype), call, results, sketch.settings):
+            raise Invalid
         return sketch, call, results
 
     @cached_property

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
+from typing import Any
 
 from onnx_ir import DataType
 
@@ -89,6 +90,15 @@ def feature(op: Operator, opset: int, dtype: DataType) -> str:
     signature = op.signature(opset)
     assert signature is not None
     return f"{op.name}-{signature.version}:{NAMES[dtype]}"
+
+
+def refinements(unit: str, dtypes: Sequence[DataType | None], attributes: Mapping[str, Any]) -> list[str]:
+    """What else a node of that feature may be refused for: its mix of dtypes, and each of its modes."""
+    # A mode is a word, which an Einsum's equation is not.
+    finer = [f"{unit} {k}={v}" for k, v in attributes.items() if isinstance(v, str) and k != "equation"]
+    if len(mix := dict.fromkeys(filter(None, dtypes))) > 1:
+        finer.append(f"{unit} with {'/'.join(NAMES[dtype] for dtype in mix)}")
+    return finer
 
 
 @dataclass(frozen=True)

@@ -149,6 +149,8 @@ class Planter:
             raise Invalid
         if not all(0 < prod(shape) <= _MAX_ELEMENTS for _, shape in filter(None, (*types, *results))):
             raise Invalid
+        if not self.graph.keeps_call(unit, call, results, settings):
+            raise Invalid
         for index, wanted in op.favoured(call).items():
             if index < len(operands) and (slot := operands[index]) and slot.fixed is None:
                 claim(slot, wanted)

@@ -115,7 +115,7 @@ class ProbingKind:
 
     def outline(self, case: AnyCase) -> Outline:
         outline = self.graphs.outline(_base(case))
-        return Outline(f"{outline.text}; {', '.join(case.words)}", 0) if isinstance(case, Probe) else outline
+        return Outline(f"{outline.text}; {', '.join(case.words)}") if isinstance(case, Probe) else outline
 
     def variant(self, case: AnyCase) -> str:
         return "; ".join([self.graphs.variant(_base(case)), *_words(case)])

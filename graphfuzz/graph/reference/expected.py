@@ -34,6 +34,8 @@ class ExpectedOutputs:
         yield self.widest
 
     def excuse_for_failing(self) -> str | None:
+        if contradiction := self.run.contradiction():
+            return contradiction
         if not self.run.traps and not any(_can_trap(step, self.run) for step in self.run.plan.steps):
             return None
         trap = min(map(str, self._thorough.run.traps), default=None)

@@ -58,6 +58,18 @@ class Run:
             self.execute(step)
         return self
 
+    def contradiction(self) -> str | None:
+        """A shape that the model declares for a value, and that its nodes do not give it."""
+        for value, cell in self.cells.items():
+            if cell.dtype and value.shape is not None:
+                sizes = list(cell.data.shape)
+                fixed = [
+                    dim if isinstance(dim, int) and dim >= 0 else n for dim, n in zip(value.shape, sizes)
+                ]
+                if fixed != sizes or len(value.shape) != len(sizes):
+                    return f"the model declares {value.name!r} as {value.shape}, but it is {sizes}"
+        return None
+
     def steps(self, *beside: dict[ir.Value, Any]) -> Iterator[Step]:
         """For the caller to execute. A lean run also drops dead values from the tables `beside` it."""
         if self.kept is None:

@@ -1,11 +1,15 @@
 """Edits that simplify attributes, operands and values."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
+from graphfuzz.graph.build import ir_version
 from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.generate.options import OLDEST_OPSET
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit
 from graphfuzz_operators.dtypes import FLOATS
@@ -104,6 +108,22 @@ def change_setting(editor: Editor, step: Step, name: str, setting: int | list[in
         editor.assign(value, array)
     else:
         node.replace_input_with(list(step.node.inputs).index(value), editor.leaf(array, constant=True))
+
+
+def oldest_opset(case: GraphCase) -> list[Edit]:
+    """A fault may show differently from opset to opset; and so older releases can run the case too."""
+    return [edit(case, _lower_opset)] if case.model.opset_imports.get("", 0) > OLDEST_OPSET else []
+
+
+def _lower_opset(editor: Editor) -> None:
+    model = editor.model
+    if any(node.domain for node in model.graph.all_nodes()):
+        raise Refused
+    for opset in range(OLDEST_OPSET, model.opset_imports[""]):
+        model.opset_imports[""], model.ir_version = opset, ir_version(opset)
+        with suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return onnx.checker.check_model(ir.to_proto(model), full_check=True)
+    raise Refused
 
 
 def plain_leaves(case: GraphCase) -> list[Edit]:

@@ -118,7 +118,7 @@ class Editor:
             run = Run(
                 plan, plan.leaves(self.inputs), before.fallbacks, before.max_elements, before.kept and ()
             ).complete()
-        except (RuntimeError, IndexError, TypeError, ValueError):
+        except (RuntimeError, LookupError, TypeError, ValueError):
             raise Refused from None  # specs expect well-typed operands, which an edit may not leave
         if (run.violations and not before.violations) or (not is_clear(run) and is_clear(before)):
             raise Refused

@@ -77,6 +77,18 @@ def _shrink(editor: Editor, wish: dict[tuple[ir.Value, int], int], insist: bool,
             change_setting(editor, step, name, each(solution, setting))
 
 
+def fill_empty(case: GraphCase) -> list[Edit]:
+    """So that a tensor stays empty only where that matters."""
+    leaves = [value for value, cell in case.data_leaves().items() if cell.dtype and not cell.data.numel()]
+    return [edit(case, _fill, leaves)] if leaves else []
+
+
+def _fill(editor: Editor, leaves: list[ir.Value]) -> None:
+    for value in leaves:
+        array = editor.recorded(value)
+        editor.assign(value, np.ones([size or 1 for size in array.shape], array.dtype))
+
+
 def drop_bindings(case: GraphCase) -> list[Edit]:
     """One set of inputs instead of two; and then fixed dims instead of symbolic ones."""
     if second := case.second:

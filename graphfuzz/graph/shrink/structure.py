@@ -71,10 +71,6 @@ def constant_values(case: GraphCase) -> set[ir.Value]:
     return constant
 
 
-def parts(case: GraphCase) -> list[Edit]:
-    return drop_nodes(case) + inline_bodies(case) + simplify_operators(case)
-
-
 def inline_bodies(case: GraphCase) -> list[Edit]:
     """A branch of an If, or one trip of a Loop, in place of it."""
     steps = [step for step in case.run.plan.steps if step.op is None and unfolds(step)]

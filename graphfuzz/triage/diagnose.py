@@ -1,0 +1,90 @@
+"""From a failing case to its smallest form, its culprit and its signature."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Generic
+
+from graphfuzz.oracle.check import Result, Untranslatable, check
+from graphfuzz.oracle.kind import C, Case, Kind
+from graphfuzz.sandbox.worker import Worker
+from graphfuzz.triage.blame import blame
+from graphfuzz.triage.reduce import reduce
+from graphfuzz.triage.signature import signature
+from graphfuzz.triage.symptom import symptom
+
+ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Diagnosis(Generic[C]):
+    original: C
+    case: C
+    result: Result
+    culprit: list[str]
+    signature: str
+    echoes: tuple[tuple[C, Result], ...] = ()  # larger cases in which the fault shows as something else
+
+
+def diagnose(kind: Kind[C], case: C, worker: Worker, level: str, seconds: float) -> Diagnosis[C] | None:
+    """Reduce and blame a case that failed at `level`; None if it will not fail again."""
+    deadline = time.monotonic() + seconds
+    reduced = None
+    echoes: list[tuple[C, Result]] = []
+    failing = _first_failing([case] * ATTEMPTS, worker, level)
+    while failing:
+        echoes += [reduced] if reduced else []
+        reduced = _reduce(kind, *failing, worker, deadline)
+        # If a part of it fails in some other way, that is the fault: a wrong shape makes the next node throw.
+        parts = (part() for part in kind.parts(reduced[0]) if time.monotonic() < deadline)
+        failing = _first_failing(filter(None, parts), worker, reduced[1].level)
+    if reduced is None:
+        return None
+    smallest, result = reduced
+    culprit = blame(smallest, worker, result.level)
+    families = list(dict.fromkeys(map(worker.backend.pass_family, culprit)))
+    name = signature(result, families, kind.outline(smallest))
+    return Diagnosis(case, smallest, result, culprit, name, tuple(echoes))
+
+
+def _first_failing(cases: Iterable[C], worker: Worker, level: str) -> tuple[C, Result] | None:
+    results = ((case, check(case, worker, level)) for case in cases)
+    return next((pair for pair in results if pair[1].verdict.is_finding), None)
+
+
+def _reduce(kind: Kind[C], case: C, failure: Result, worker: Worker, deadline: float) -> tuple[C, Result]:
+    result, below = _lowest_failing(case, worker, failure)
+    seen = symptom(result)
+
+    def still_fails(candidate: C) -> bool:
+        nonlocal result
+        if result.outcome.stage == "import" and _imports(candidate, worker):
+            return False  # at a fraction of the cost of compiling it
+        latest = check(candidate, worker, result.level)
+        if not latest.verdict.is_finding or symptom(latest) != seen:
+            return False
+        if below and symptom(check(candidate, worker, below)) == seen:
+            return False  # it has slipped to a fault that needs less optimization
+        result = latest
+        return True
+
+    return reduce(case, kind.shrinkers(), still_fails, lambda: time.monotonic() < deadline), result
+
+
+def _imports(case: Case, worker: Worker) -> bool:
+    try:
+        program = replace(case.program(worker.backend.language), routine="imports", options={})
+    except Untranslatable:
+        return False
+    return not worker.run(program, worker.release.levels[0]).failure
+
+
+def _lowest_failing(case: Case, worker: Worker, failure: Result) -> tuple[Result, str | None]:
+    """The same failure at the lowest level that has it, and the level below that."""
+    below = None
+    for level in worker.release.levels:
+        result = failure if level == failure.level else check(case, worker, level)
+        if result.verdict.is_finding and symptom(result) == symptom(failure):
+            return result, below
+        below = level
+    return failure, below

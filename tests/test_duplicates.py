@@ -1,0 +1,99 @@
+"""One fault is one row, however it shows. On onnxruntime 1.32.0 and TVM 0.27.0.post1."""
+
+import pytest
+
+from graphfuzz.campaign.folder import Folder
+from graphfuzz.campaign.job import Job
+from graphfuzz.campaign.known import add_known, read_known
+from graphfuzz.campaign.ledger import Ledger
+from graphfuzz.campaign.settings import Settings
+from graphfuzz.campaign.summary import read_summary
+from graphfuzz.campaign.tasks import Failure, TriageTask
+from graphfuzz.graph.kind import GraphKind
+from graphfuzz.report.bug_report import finding_files
+from graphfuzz.tir.case import read_sources, with_inputs
+from graphfuzz.tir.kind import TirKind
+from graphfuzz.triage.diagnose import diagnose
+from support import case_from
+
+
+def signatures(cases, compiler, level):
+    return {diagnose(GraphKind(), case, compiler, level, 300).signature for case in cases}
+
+
+def test_a_fault_that_shows_differently_in_newer_opsets(worker):
+    text = "g (int32[1] x) => (float[1] y) <float s = {0.5}> { d = DequantizeLinear(x, s) y = Transpose(d) }"
+    cases = [case_from(text, opset, x=[-1]) for opset in (17, 26)]
+    assert len(signatures(cases, worker("onnxruntime"), "basic")) == 1
+
+
+def test_a_tensor_that_is_empty_by_chance(worker):
+    text = "g (float[{0}] x) => (bool[{0}] mask) {{ y, mask = Dropout(x) }}"
+    cases = [case_from(text.format(size), x=range(size)) for size in (0, 2)]
+    assert signatures(cases, worker("tvm"), "unfused") == {"tvm | wrong dtype | Dropout"}
+
+
+def test_an_importer_with_several_checks_for_one_broadcast(worker):
+    text = "g (float[2] x, float{} scale) => (float[2] y) {{ y = LayerNormalization(x, scale) }}"
+    cases = [case_from(text.format(shape), x=[1, 2], scale=[3]) for shape in ("", "[1]")]
+    assert signatures(cases, worker("tvm"), "unfused") == {"tvm | cannot be imported | LayerNormalization"}
+
+
+def test_a_value_that_many_importers_choke_on(worker):
+    texts = (
+        'g (float[3] x) => (int64[1] y) <int64[1] n = {1}> { s = Shape(x) y = Resize(s, "", "", n) }',
+        "g (float[3] x) => (int64 y) <int64 i = {0}> { s = Shape(x) n = Gather(s, i) y = Transpose(n) }",
+    )
+    cases = [case_from(text, x=range(3)) for text in texts]
+    assert signatures(cases, worker("tvm"), "unfused") == {"tvm | cannot be imported | after Shape"}
+
+
+def test_a_check_in_shared_code_whichever_pass_leads_there(worker):
+    template = """
+@T.prim_func(s_tir=True)
+def main(Y: T.Buffer((3,), "int32")):
+    for i in T.{}(3):
+        Y[i] = T.Select(T.Cast("bool", {}), T.int32(1), T.int32(0))
+"""
+    texts = template.format("unroll", "i"), template.format("serial", "T.int32(-1)")
+    cases = [with_inputs(read_sources(text)["main"], 0) for text in texts]
+    first, second = (diagnose(TirKind(), case, worker("tvm-tir"), "mutated", 0) for case in cases)
+    assert first.culprit != second.culprit and first.signature == second.signature
+
+
+@pytest.fixture(scope="module")
+def padded_between_transposes(tmp_path_factory):
+    """A campaign that has triaged an error and a wrong shape, both from permuting pads that have axes."""
+    template = """g (float[1,1,1,2] x) => (float{} y) <int64[{}] pads = {}, int64[{}] axes = {}>
+        {{ a = Transpose<perm = {}>(x) b = Pad(a, pads, "", axes) y = Transpose(b) }}"""
+    texts = (
+        template.format("[1,1,1,2]", 2, "{0,0}", 1, "{1}", "[3,0,2,1]"),
+        template.format("[1,1,2,4]", 8, "{0,0,0,0,0,0,0,3}", 4, "{2,1,3,0}", "[0,3,2,1]"),
+    )
+    path = tmp_path_factory.mktemp("campaign")
+    with Folder(path) as folder, Job(Settings(("onnxruntime",)), GraphKind(), None) as job:
+        ledger = Ledger(folder, ["onnxruntime"], [], finding_files)
+        for index, text in enumerate(texts):
+            failure = Failure(index, "onnxruntime", "basic", "", "", "", case_from(text, x=[1, 2]).files())
+            task = TriageTask("onnxruntime", ledger.knowledge("onnxruntime"), failure)
+            ledger.book(task, job.perform(task), 1)
+    return path
+
+
+def test_a_wrong_shape_and_the_error_that_it_causes_are_one_finding(padded_between_transposes):
+    (finding,) = read_summary(padded_between_transposes).findings
+    assert (finding.verdict, finding.hits) == ("error", 2)
+    assert finding.aliases == ["onnxruntime | wrong shape | TransposeOptimizer | Pad, Transpose"]
+
+
+def test_what_was_merged_can_still_be_replayed(cli, padded_between_transposes):
+    (variant,) = padded_between_transposes.glob("findings/*/variants/*")
+    (result,) = cli("repro", variant, "-b", "onnxruntime:basic", "--json").json["results"]
+    assert result["verdict"] == "wrong-result"
+
+
+def test_it_is_known_under_both_signatures(padded_between_transposes, tmp_path):
+    (finding,) = read_summary(padded_between_transposes).findings
+    add_known(tmp_path / "known.toml", [finding])
+    known = read_known(tmp_path / "known.toml")
+    assert [entry.signature for entry in known] == [finding.signature, *finding.aliases]
