@@ -11,9 +11,11 @@ from graphfuzz.campaign.summary import read_summary
 from graphfuzz.campaign.tasks import Failure, TriageTask
 from graphfuzz.graph.kind import GraphKind
 from graphfuzz.report.bug_report import finding_files
+from graphfuzz.sandbox import outcome
 from graphfuzz.tir.case import read_sources, with_inputs
 from graphfuzz.tir.kind import TirKind
 from graphfuzz.triage.diagnose import diagnose
+from graphfuzz_backends.torch import TorchCompile
 from support import case_from
 
 
@@ -25,6 +27,37 @@ def test_a_fault_that_shows_differently_in_newer_opsets(worker):
     text = "g (int32[1] x) => (float[1] y) <float s = {0.5}> { d = DequantizeLinear(x, s) y = Transpose(d) }"
     cases = [case_from(text, opset, x=[-1]) for opset in (17, 26)]
     assert len(signatures(cases, worker("onnxruntime"), "basic")) == 1
+
+
+def test_a_crash_in_one_pass_whatever_surrounds_it(worker):
+    template = """g (bool go, int64 n, uint8[1] x, float s, uint8 z) => (float y)
+        <float a = {{0.1}}, uint8 b = {{0}}, float c = {{0.1}}, uint8 d = {{0}}>
+        {{ f = DequantizeLinear(x, a, b) q = QuantizeLinear(f, c, d) y = {} }}"""
+    inner = "{ u = DequantizeLinear(q, s, z) r = ReduceSum<keepdims = 0>(u)"
+    otherwise = "else_branch = e () => (float v) { v = Neg(s) }"
+    holders = (
+        f"If(go) <then_branch = t () => (float r) {inner} }}, {otherwise}>",
+        f"Loop(n, go, s) <body = l (int64 i, bool g, float v) => (bool h, float r) {inner} h = Not(g) }}>",
+    )
+    cases = [case_from(template.format(holder), go=True, n=1, x=[3], s=1, z=0) for holder in holders]
+    assert signatures(cases, worker("onnxruntime"), "extended") == {
+        "onnxruntime | crash | QDQFinalCleanupTransformer"
+    }
+
+
+def test_messages_that_differ_in_min_and_max(worker):
+    cases = [
+        case_from(f"g (bool[0] x) => (bool[1] y) {{ y = Reduce{end}(x) }}", x=[]) for end in ("Min", "Max")
+    ]
+    assert len(signatures(cases, worker("onnxruntime"), "none")) == 1
+
+
+def test_the_name_of_a_file_that_inductor_generated_is_no_origin():
+    log = f'File "/cache/kh/c{"k7" * 25}u.py", line 80, in call'
+    assert (
+        outcome.failed(TorchCompile(), outcome.Failure.ERROR, "RuntimeError: ZeroDivisionError", log).origin
+        == ""
+    )
 
 
 def test_a_tensor_that_is_empty_by_chance(worker):

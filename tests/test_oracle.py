@@ -239,9 +239,12 @@ def test_a_running_product_may_stick_at_the_smallest_subnormal():
     )
 
 
-def test_an_error_is_no_finding_if_the_model_declares_a_shape_that_it_does_not_have():
-    text = "g (float[6] x, int64[2] to) => (float[2,3] y) { y = Reshape(x, to) }"
-    stops = Outcome(failure=Failure.ERROR, message="Shape mismatch attempting to re-use buffer")
-    honest, stale = (judge(case_from(text, x=range(6), to=to).expected, stops) for to in ([2, 3], [3, 2]))
-    assert honest.verdict == "error"
-    assert stale.verdict == "inconclusive" and "declares 'y' as [2,3], but it is [3, 2]" in stale.detail
+@pytest.mark.parametrize(
+    ("outcome", "verdict"),
+    [(Outcome(failure=Failure.ERROR), "error"), (Outcome([np.array([9, 9])]), "wrong-result")],
+)
+def test_a_compiler_may_rely_on_a_declared_shape(outcome, verdict):
+    text = "g (float[6] x, int64[2] to) => (int64[2] y) <float[2,3] r> { r = Reshape(x, to) y = Shape(r) }"
+    honest, stale = (judge(case_from(text, x=range(6), to=to).expected, outcome) for to in ([2, 3], [3, 2]))
+    assert honest.verdict == verdict
+    assert stale.verdict == "inconclusive" and "declares 'r' as [2,3], but it is [3, 2]" in stale.detail

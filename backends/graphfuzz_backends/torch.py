@@ -22,7 +22,10 @@ class TorchCompile(Backend):
     timeout = 300.0
 
     declines = (r"not implemented for '\w+'",)
-    boilerplate = (r"(?s)CppCompileError: .*?: error:",)  # the C++ compiler's first complaint tells the fault
+    boilerplate = (
+        r"(?s)CppCompileError: .*?: error:",  # the C++ compiler's first complaint tells the fault
+        r"\bc[a-z0-9]{51}\.\S+",  # a generated file, named by its hash
+    )
 
     def start(self) -> Release:
         self._cache = Path(tempfile.gettempdir(), "inductor")

@@ -45,8 +45,8 @@ class Expected(Protocol):
     def envelopes(self) -> Iterator[Sequence[Allowed]]:
         """Ever wider and costlier. To be within any is to be right; the last one is the measure."""
 
-    def excuse_for_failing(self) -> str | None:
-        """Why a correct program might stop on these inputs, if it might."""
+    def excuse(self, stopped: bool) -> str | None:
+        """Why a correct program might stop on these inputs, or else give other results, if it might."""
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,13 @@ class Fixed:
     def envelopes(self) -> Iterator[Sequence[Allowed]]:
         yield self.allowed
 
-    def excuse_for_failing(self) -> str | None:
+    def excuse(self, stopped: bool) -> str | None:
         return None
 
 
 def judge(expected: Expected, outcome: Outcome) -> Judgement:
     if outcome.failure:
-        if outcome.failure != Failure.UNSUPPORTED and (excuse := expected.excuse_for_failing()):
+        if outcome.failure != Failure.UNSUPPORTED and (excuse := expected.excuse(stopped=True)):
             return Judgement(Verdict.INCONCLUSIVE, f"{excuse}; {outcome.message}")
         return Judgement(Verdict(outcome.failure), outcome.message)
     mismatch = None
@@ -74,6 +74,8 @@ def judge(expected: Expected, outcome: Outcome) -> Judgement:
             if any(allowed.is_judged for allowed in envelope):
                 return Judgement(Verdict.PASS)
             return Judgement(Verdict.INCONCLUSIVE, "every output element is undefined or hangs on rounding")
+    if excuse := expected.excuse(stopped=False):
+        return Judgement(Verdict.INCONCLUSIVE, f"{excuse}; {mismatch}")
     return Judgement(Verdict.WRONG_RESULT, str(mismatch), mismatch)
 
 

@@ -14,6 +14,8 @@ def signature(result: Result, culprit: Sequence[str], outline: Outline) -> str:
     in_importer = result.verdict == Verdict.ERROR and outcome.stage == "import"
     if not culprit and outline.conditions >= (1 if misshapen else 2):
         seen = "mishandled"  # which shows as an error for some shapes, and as a wrong result for others
+    elif culprit and result.verdict == Verdict.CRASH:
+        seen, what = "crash", ""  # which signal, and with which bystanders, hangs on the state of the heap
     elif in_importer and outline.source:
         # Its readers do take an input in its place, and each has its own words for what they get instead.
         seen, what = "cannot be imported", f"after {outline.source}"

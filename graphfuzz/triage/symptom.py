@@ -18,6 +18,7 @@ _DETAILS = [
         (r"\b[A-Za-z]{1,4}\d+(?:_\w+)?\b", "_"),  # generated names
         (r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?", "N"),
         (r"\b(min|max|lowest)(imum)?(?=_|\b)", "min/max"),
+        (r"(?<=[a-z])(Min|Max)\b", "Min/Max"),
         (r" [<>]=? ", " <> "),
         (r"\bvariable \w+", "variable _"),
         (r"\s+", " "),

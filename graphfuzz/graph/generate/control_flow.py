@@ -66,7 +66,7 @@ def with_control_flow(case: GraphCase, name: str, random: Random) -> GraphCase |
         wrapped = GraphCase(model, inputs)
     except CaseError:  # the node computes a shape, which more trips have changed
         return None
-    return None if wrapped.run.violations or wrapped.run.contradiction() else wrapped
+    return None if wrapped.run.violations or list(wrapped.run.misdeclared()) else wrapped
 
 
 def _carried(step: Step, case: GraphCase) -> int | None:

@@ -74,8 +74,8 @@ class Equivalent(Probe):
             unchecked = [Allowed(allowed.name, None) for allowed in first]
             yield [*unchecked, *(_agreeing(place, *pair) for place, pair in enumerate(zip(first, second)))]
 
-    def excuse_for_failing(self) -> str | None:
-        return super().excuse_for_failing() or self.rewritten.expected.excuse_for_failing()
+    def excuse(self, stopped: bool) -> str | None:
+        return super().excuse(stopped) or self.rewritten.expected.excuse(stopped)
 
     def features(self, place: str = "") -> set[str]:
         return self.base.features(place) | self.rewritten.features(place)

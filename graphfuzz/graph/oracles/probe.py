@@ -54,8 +54,8 @@ class Probe:
     def envelopes(self) -> Iterator[Sequence[Allowed]]:
         return self.base.expected.envelopes()
 
-    def excuse_for_failing(self) -> str | None:
-        return self.base.expected.excuse_for_failing()
+    def excuse(self, stopped: bool) -> str | None:
+        return self.base.expected.excuse(stopped)
 
     def program(self, language: str) -> Program:
         raise NotImplementedError

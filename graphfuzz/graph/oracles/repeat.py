@@ -56,4 +56,4 @@ class Repeat(Probe):
         except CaseError:
             return base
         other = GraphCase(base.model, inputs, run=run, onnx_bytes=base.onnx_bytes)
-        return base if run.violations or other.expected.excuse_for_failing() else other
+        return base if run.violations or other.expected.excuse(stopped=True) else other

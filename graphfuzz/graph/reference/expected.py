@@ -33,10 +33,12 @@ class ExpectedOutputs:
             yield self.rough
         yield self.widest
 
-    def excuse_for_failing(self) -> str | None:
-        if contradiction := self.run.contradiction():
-            return contradiction
-        if not self.run.traps and not any(_can_trap(step, self.run) for step in self.run.plan.steps):
+    def excuse(self, stopped: bool) -> str | None:
+        # A compiler may rely on a declared shape, where a node reads the value.
+        if (value := next((value for value in self.run.misdeclared() if value.uses()), None)) is not None:
+            actual = list(self.run.cells[value].data.shape)
+            return f"the model declares {value.name!r} as {value.shape}, but it is {actual}"
+        if not stopped or not (self.run.traps or any(_can_trap(s, self.run) for s in self.run.plan.steps)):
             return None
         trap = min(map(str, self._thorough.run.traps), default=None)
         return trap and f"the {trap} may stop on operands for which it is undefined"
@@ -76,8 +78,8 @@ class InTurn:
         for first, second in zip(self.first.envelopes(), self.second.envelopes()):
             yield [*first, *(replace(allowed, name=allowed.name + self.SUFFIX) for allowed in second)]
 
-    def excuse_for_failing(self) -> str | None:
-        return self.first.excuse_for_failing() or self.second.excuse_for_failing()
+    def excuse(self, stopped: bool) -> str | None:
+        return self.first.excuse(stopped) or self.second.excuse(stopped)
 
 
 def _can_trap(step: Step, run: Run) -> bool:

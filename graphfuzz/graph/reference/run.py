@@ -58,17 +58,14 @@ class Run:
             self.execute(step)
         return self
 
-    def contradiction(self) -> str | None:
-        """A shape that the model declares for a value, and that its nodes do not give it."""
+    def misdeclared(self) -> Iterator[ir.Value]:
+        """The values for which the model declares a shape that its nodes do not give them."""
         for value, cell in self.cells.items():
-            if cell.dtype and value.shape is not None:
-                sizes = list(cell.data.shape)
-                fixed = [
-                    dim if isinstance(dim, int) and dim >= 0 else n for dim, n in zip(value.shape, sizes)
-                ]
-                if fixed != sizes or len(value.shape) != len(sizes):
-                    return f"the model declares {value.name!r} as {value.shape}, but it is {sizes}"
-        return None
+            if cell.dtype and (shape := value.shape) is not None:
+                sizes = cell.data.shape
+                differs = (isinstance(dim, int) and 0 <= dim != size for dim, size in zip(shape, sizes))
+                if len(shape) != len(sizes) or any(differs):
+                    yield value
 
     def steps(self, *beside: dict[ir.Value, Any]) -> Iterator[Step]:
         """For the caller to execute. A lean run also drops dead values from the tables `beside` it."""
