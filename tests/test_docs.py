@@ -2,15 +2,19 @@
 
 import re
 import shlex
+import shutil
 
 import onnx
 import pytest
 import typer
+from PIL import Image
 
+import graphfuzz
 from graphfuzz.campaign.known import read_known
 from graphfuzz.campaign.settings import read_config
 from graphfuzz.cli import app
-from support import TESTS, parse, run_script
+from graphfuzz.files import write_folder
+from support import TESTS, known_case, parse, run_script
 
 ROOT = TESTS.parent
 PAGES = [
@@ -64,15 +68,80 @@ def test_the_validation_example_runs(tmp_path, monkeypatch):
     assert "['pass', 'pass'" in ran.stdout and "by='model'" in ran.stdout, ran.stderr
 
 
-def test_the_low_level_example_passes(cli, tmp_path):
-    (tmp_path / "kernel.py").write_text(examples("docs/low-level.md", "python")[0])
-    assert cli("repro", tmp_path / "kernel.py", "-b", "tvm:mutated").status == 0
+def test_the_example_operators_and_pattern_make_valid_graphs(tmp_path):
+    imports = """
+import onnx, torch, graphfuzz
+from torch import Tensor
+from graphfuzz_operators import *
+from graphfuzz_operators.domains import POSITIVE
+from graphfuzz_operators.elementwise import unary
+from graphfuzz_operators.movement import Movement
+from graphfuzz_operators.rounding import relative
+from graphfuzz_operators.terms import Shape
+from graphfuzz.graph.generate.patterns import PATTERNS
+PATTERNS.clear()
+"""
+    use = """
+cases = [graphfuzz.generate(seed, nodes=2, operators=["Log", "Tile"]) for seed in range(5)]
+cases += [graphfuzz.generate(seed, nodes=6) for seed in range(60)]
+for case in cases:
+    onnx.checker.check_model(case.onnx_bytes, full_check=True)
+    print(*(node.op_type for node in case.model.graph if node.op_type != "Constant"))
+"""
+    blocks = [*examples("operators/README.md", "python"), *examples("docs/extending.md", "python")]
+    (tmp_path / "example.py").write_text("\n".join([imports, *blocks, use]))
+    ran = run_script(tmp_path / "example.py")
+    assert "Tile" in ran.stdout and "Pow ReduceMean Add Sqrt Div Mul" in ran.stdout, ran.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_every_command_shown_is_understood(page):
-    commands = typer.main.get_command(app).commands
-    for block in examples(page, "sh"):
-        for line in re.findall(r"^graphfuzz .*", block, re.MULTILINE):
-            _, name, *arguments = shlex.split(line, comments=True)
-            assert commands[name].make_context(name, arguments).params
+COMMANDS = [
+    shlex.join(shlex.split(line, comments=True)[1:])
+    for page in sorted(PAGES)
+    for block in examples(page, "sh")
+    for line in re.findall(r"^graphfuzz .*", block, re.MULTILINE)
+]
+# These take a GPU, a cluster or many installs, and have tests of their own.
+RUNNABLE = [line for line in COMMANDS if not re.search("tensorrt|cuda|--ray|^bisect", line)]
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_command_shown_is_understood(line):
+    name, *arguments = shlex.split(line)
+    assert typer.main.get_command(app).commands[name].make_context(name, arguments).params
+
+
+@pytest.fixture(scope="module")
+def belongings(tmp_path_factory):
+    """The files that the manual speaks of as the reader's."""
+    folder = tmp_path_factory.mktemp("reader")
+    model = parse("g (float[1,3,8,8] x) => (float[1,192] y) { f = Flatten(x) y = Softmax(f) }")
+    onnx.save(model, folder / "model.onnx")
+    (folder / "photos").mkdir()
+    Image.radial_gradient("L").save(folder / "photos/one.png")
+    kernel = examples("docs/low-level.md", "python")[0]
+    (folder / "kernel.py").write_text(kernel)
+    write_folder(folder / "my_kernels", {"kernel.py": kernel.encode()})
+    write_folder(folder / "cases", known_case("gemm-empty-k").files())
+    menu = {"operators": ["Shrink"], "dtypes": ["float64"], "nodes": 1, "seed": 1}
+    assert graphfuzz.fuzz(folder / "night", backends=["onnxruntime"], cases=5, jobs=1, **menu).findings
+    (folder / "faults").symlink_to(ROOT / "faults")
+    return folder
+
+
+@pytest.mark.xdist_group("releases")
+@pytest.mark.parametrize("line", RUNNABLE)
+def test_a_command_shown_runs(line, cli, belongings, tmp_path, monkeypatch):
+    """As it stands, but briefly, and on one backend where it names none. On onnxruntime 1.32.0."""
+    monkeypatch.chdir(shutil.copytree(belongings, tmp_path / "reader", symlinks=True))
+    name, *arguments = shlex.split(line)
+    if "-o" in arguments:
+        shutil.rmtree(arguments[arguments.index("-o") + 1], ignore_errors=True)
+    if name == "fuzz":
+        arguments += ["--cases", 2, "--jobs", 1, "--no-triage", "--no-coverage", "--seed", 1]
+    if name == "regress" and "--time" in arguments:
+        arguments += ["--time", "1s", "--jobs", 1, "--operators", "Add"]
+    if name in ("fuzz", "repro", "validate") and not re.search(r" -b |--mode|\.py", line):
+        arguments += ["-b", "onnxruntime"]
+    ran = cli(name, *arguments)
+    may_find = name in ("fuzz", "report", "regress") or "faults/" in line
+    assert ran.status in (0, int(may_find)) and ran.out, ran.err

@@ -12,22 +12,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-BUILT_IN = {
-    "onnxruntime": "graphfuzz_backends.onnxruntime:OnnxRuntime",
-    "tvm": "graphfuzz_backends.tvm:Tvm",
-    "torch": "graphfuzz_backends.torch:TorchCompile",
-    "tvm-tir": "graphfuzz_backends.tir:Tir",
-    "openvino": "graphfuzz_backends.openvino:OpenVino",
-    "tensorrt": "graphfuzz_backends.tensorrt:TensorRt",
-    "onnxruntime-cuda": "graphfuzz_backends.cuda:OnnxRuntimeCuda",
-    "tvm-cuda": "graphfuzz_backends.cuda:TvmCuda",
-    "tensora": "graphfuzz_backends.sparse:Tensora",
-    "sparse": "graphfuzz_backends.sparse:Sparse",
-    "opt_einsum": "graphfuzz_backends.sparse:OptEinsum",
-    "finch": "graphfuzz_backends.sparse:Finch",
-    "command": "graphfuzz_backends.command:Command",
-}
-
 
 class Release(NamedTuple):
     version: str

@@ -14,6 +14,7 @@ from graphfuzz.campaign.settings import ORACLES
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.einsum.generate import PATTERNS
 from graphfuzz.files import require_file
+from graphfuzz.graph import MAX_ELEMENTS
 from graphfuzz.oracle.verdict import Verdict
 
 
@@ -107,5 +108,5 @@ Shapes = Annotated[
 ]
 InputSeed = Annotated[int, Option("--seed", min=0, metavar="S", help="For the input search.")]
 MaxElements = Annotated[
-    int | None, Option(min=1, metavar="N", help="The largest tensor to accept. [default: 134217728]")
+    int | None, Option(min=1, metavar="N", help=f"The largest tensor to accept. [default: {MAX_ELEMENTS}]")
 ]

@@ -15,12 +15,12 @@ from graphfuzz.campaign.store import DATABASE
 from graphfuzz.einsum.case import load_case as load_einsum
 from graphfuzz.errors import InputError, UnsuitedError
 from graphfuzz.files import read_text
+from graphfuzz.graph import MAX_ELEMENTS
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.load.cases import Loading, in_turn, load_cases, unoptimized
 from graphfuzz.graph.load.model import find_models, only_model
 from graphfuzz.graph.oracles.kind import ProbingKind, stored_probe
 from graphfuzz.graph.oracles.probe import ORACLE_FILE, Probe
-from graphfuzz.graph.reference.run import MAX_ELEMENTS
 from graphfuzz.oracle.kind import Case, Kind
 from graphfuzz.report.bug_report import FINDING_FILE
 from graphfuzz.report.terminal import say

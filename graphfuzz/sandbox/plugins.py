@@ -1,18 +1,21 @@
 """Where backends come from: graphfuzz itself, entry points, and users' files."""
 
+import pkgutil
 import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 
+import graphfuzz_backends
 from graphfuzz.errors import InputError
-from graphfuzz_backends.backend import BUILT_IN, Backend, find_backend, import_place
+from graphfuzz_backends.backend import Backend, find_backend, import_place
 
 
 def backend_sources(plugins: Sequence[Path]) -> list[str]:
     """A later one replaces an earlier one of the same name."""
-    return [*BUILT_IN.values(), *_registered(), *(source for plugin in plugins for source in load(plugin))]
+    return [*_built_in(), *_registered(), *(source for plugin in plugins for source in load(plugin))]
 
 
 def load(plugin: Path) -> list[str]:
@@ -24,15 +27,34 @@ def load(plugin: Path) -> list[str]:
         module = import_place(place)
     except Exception as error:
         raise InputError(f"the plug-in {plugin} does not load: {type(error).__name__}: {error}") from error
-    backends = {
-        name: value
-        for name, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, Backend) and value.__module__ == module.__name__
-    }
+    backends = _backends_in(module)
     for name, backend in backends.items():
         if absent := [field for field in ("name", "module", "levels") if not hasattr(backend, field)]:
             raise InputError(f"the plug-in {plugin}: the backend {name} has no `{absent[0]}`")
     return [f"{place}:{name}" for name in backends]
+
+
+def _backends_in(module: ModuleType) -> dict[str, type[Backend]]:
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, Backend) and value.__module__ == module.__name__
+    }
+
+
+@cache
+def _built_in() -> list[str]:
+    """Every class with a name in `graphfuzz_backends`, in the order of those names."""
+    places = (
+        entry.name for entry in pkgutil.iter_modules(graphfuzz_backends.__path__, "graphfuzz_backends.")
+    )
+    sources = {
+        backend.name: f"{place}:{name}"
+        for place in places
+        for name, backend in _backends_in(import_place(place)).items()
+        if "name" in vars(backend)
+    }
+    return [sources[name] for name in sorted(sources)]
 
 
 def as_file(source: str) -> str:

@@ -220,21 +220,23 @@ def propagate(model: Model, inputs: Inputs, ranges: Ranges) -> Iterator[tuple[St
 def hazards(model: Model, samples: Sequence[Inputs], ranges: Ranges) -> list[Hazard]:
     """Where an overflow would begin, and where an operand can leave its domain."""
     too_large: set[Step] = set()
+    floats: set[Step] = set()
 
     def watch(step: Step, cells: dict[ir.Value, Cell]) -> None:
         cell = cells[step.node.outputs[0]]
-        if cell.dtype in FLOATS and cell.data.numel() and cell.data.abs().max() > _FLOAT16:
-            too_large.add(step)
+        if cell.dtype in FLOATS:
+            floats.add(step)
+            if cell.data.numel() and cell.data.abs().max() > _FLOAT16:
+                too_large.add(step)
 
     violated = {step for inputs in samples for step in model.run(inputs, watch).violations}
     found, beyond = [], set[ir.Value]()
-    floats = {value for value, cell in model.run(samples[0]).cells.items() if cell.dtype in FLOATS}
     for step, results, stray in propagate(model, samples[0], ranges):
         if not results or not results[0].low.numel():
             continue
         low, high, result = float(results[0].low.min()), float(results[0].high.max()), step.node.outputs[0]
         risks = {f"its {stray} can leave its domain": step in violated} if stray else {}
-        if result in floats and max(-low, high) > _FLOAT16:
+        if step in floats and max(-low, high) > _FLOAT16:
             first_seen = step in too_large and too_large.isdisjoint(_before(model, step))
             if not stray and (beyond.isdisjoint(step.reads) or first_seen):
                 risks["it can overflow float16"] = step in too_large

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphfuzz.errors import InputError
+from graphfuzz.graph import MAX_ELEMENTS
 from graphfuzz.sandbox.target import choose
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Options:
     distance: float = 0.01
     mutants: int = 0
     intervals: bool = False
-    max_elements: int = 2**27
+    max_elements: int = MAX_ELEMENTS
 
     def __post_init__(self) -> None:
         if self.coverage is not None:

@@ -22,7 +22,7 @@ from graphfuzz_operators.dtypes import ALL, FLOAT
 from graphfuzz_operators.spec import MAX_RANK
 from graphfuzz_operators.terms import Shape
 
-MAX_ELEMENTS, _LARGE_ELEMENTS = 2048, 2**17
+_USUAL_ELEMENTS, _LARGE_ELEMENTS = 2048, 2**17
 _BACKWARD_SHARE = 0.25
 _CORPUS_SHARE = 0.15
 _PATTERN_SHARE = 0.55  # of attempts at a start; some patterns do not fit the opset or the size
@@ -254,7 +254,7 @@ class Grower:
         for _, shape in filter(None, (*call.operands, *results)):
             if (
                 len(shape) > MAX_RANK + 1
-                or not least <= prod(shape) <= (_LARGE_ELEMENTS if self.options.large else MAX_ELEMENTS)
+                or not least <= prod(shape) <= (_LARGE_ELEMENTS if self.options.large else _USUAL_ELEMENTS)
                 or max(shape, default=0) > MAX_DIM
             ):
                 raise Invalid

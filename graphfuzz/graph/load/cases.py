@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from graphfuzz.errors import InputError
+from graphfuzz.graph import MAX_ELEMENTS
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.load.arrays import (
     check_shape,
@@ -26,7 +27,7 @@ from graphfuzz.graph.load.arrays import (
 from graphfuzz.graph.load.model import read_model
 from graphfuzz.graph.reference.borrowed import Runner
 from graphfuzz.graph.reference.plan import Plan
-from graphfuzz.graph.reference.run import MAX_ELEMENTS, Run, TooLarge
+from graphfuzz.graph.reference.run import Run, TooLarge
 from graphfuzz.graph.reference.search import search
 from graphfuzz.graph.values import ordinary_values
 from graphfuzz.sandbox.outcome import Program

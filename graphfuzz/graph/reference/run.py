@@ -7,6 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from graphfuzz.errors import CaseError
+from graphfuzz.graph import MAX_ELEMENTS
 from graphfuzz.graph.reference.borrowed import Borrowed, NoMeaning, Runner, onnx_reference
 from graphfuzz.graph.reference.cell import UNKNOWN, Cell, look_up
 from graphfuzz.graph.reference.control_flow import Handover, Undecided, unfold, unfolds
@@ -14,7 +15,6 @@ from graphfuzz.graph.reference.evaluate import Evaluated, Violation, evaluate
 from graphfuzz.graph.reference.plan import Plan, Step
 from graphfuzz_operators import Invalid
 
-MAX_ELEMENTS = 2**27
 _SMALL = 1024  # elements; shapes and axes must stay readable
 
 

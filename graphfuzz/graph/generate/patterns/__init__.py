@@ -1,6 +1,11 @@
 """Subgraphs that optimizers look for. Each is written exactly; `near_miss` makes the variations."""
 
-from graphfuzz.graph.generate.patterns import algebra, layers, layout, quantized
+import importlib
+import pkgutil
+
 from graphfuzz.graph.generate.patterns.registry import PATTERNS, Pattern
 
-__all__ = ["PATTERNS", "Pattern", "algebra", "layers", "layout", "quantized"]
+__all__ = ["PATTERNS", "Pattern"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
