@@ -125,3 +125,12 @@ def test_a_worker_runs_onnx_runtime_without_its_telemetry_thread(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     with Worker(select_targets(["onnxruntime"])[0]) as fresh:
         assert fresh.release and psutil.Process(fresh._process.pid).num_threads() == 1
+
+
+def test_a_refreshed_worker_is_a_new_process_that_has_not_imported_again(worker):
+    compiler, case = worker("onnxruntime"), case_from("g (float[1] x) => (float[1] y) { y = Neg(x) }", x=[1])
+    check_everywhere(case, [compiler])
+    importer, server = compiler._process.pid, compiler._server
+    compiler.refresh()
+    assert {result.verdict for result in check_everywhere(case, [compiler])} == {"pass"}
+    assert compiler._process.pid == importer and compiler._server != server

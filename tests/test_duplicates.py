@@ -66,6 +66,12 @@ def test_a_tensor_that_is_empty_by_chance(worker):
     assert signatures(cases, worker("tvm"), "unfused") == {"tvm | wrong dtype | Dropout"}
 
 
+def test_a_dtype_attribute_that_differs_from_the_operands(worker):
+    text = "g ({}[1,1] x) => ({}[1,1] y) {{ y = EyeLike<dtype = {}>(x) }}"
+    cases = [case_from(text.format(*types), x=[1]) for types in (("bool", "float", 1), ("float", "bool", 9))]
+    assert signatures(cases, worker("tvm"), "unfused") == {"tvm | mishandled | EyeLike(dtype)"}
+
+
 def test_an_importer_with_several_checks_for_one_broadcast(worker):
     text = "g (float[2] x, float{} scale) => (float[2] y) {{ y = LayerNormalization(x, scale) }}"
     cases = [case_from(text.format(shape), x=[1, 2], scale=[3]) for shape in ("", "[1]")]
@@ -76,6 +82,9 @@ def test_a_value_that_many_importers_choke_on(worker):
     texts = (
         'g (float[3] x) => (int64[1] y) <int64[1] n = {1}> { s = Shape(x) y = Resize(s, "", "", n) }',
         "g (float[3] x) => (int64 y) <int64 i = {0}> { s = Shape(x) n = Gather(s, i) y = Transpose(n) }",
+        """g (float[3] x) => (int64[1] y) <bool c = {1}> { s = If(c) <
+            then_branch = t () => (int64[1] a) { a = Constant<value = int64[1] {0}>() },
+            else_branch = e () => (int64[1] b) { b = Shape(x) }> y = Neg(s) }""",
     )
     cases = [case_from(text, x=range(3)) for text in texts]
     assert signatures(cases, worker("tvm"), "unfused") == {"tvm | cannot be imported | after Shape"}

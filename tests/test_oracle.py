@@ -5,7 +5,7 @@ from graphfuzz.graph.generate.generator import generate
 from graphfuzz.graph.generate.options import Menu, Options
 from graphfuzz.oracle.check import Result, check, check_everywhere, with_second_opinion
 from graphfuzz.oracle.judge import judge
-from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.oracle.verdict import Mismatch, Verdict
 from graphfuzz.sandbox.outcome import Failure, Outcome
 from support import KNOWN_CASES, case_from, known_case
 
@@ -206,7 +206,7 @@ def test_a_pass_that_is_lossy_by_design_makes_no_finding(worker):
 
 def test_a_finding_is_disputed_only_if_nobody_sides_with_the_reference():
     case = known_case("avgpool-ceil-include-pad")  # on which onnx.reference 1.24 differs from us
-    wrong = Result("old", "1", "all", WRONG, "", None, Outcome())
+    wrong = Result("old", "1", "all", WRONG, "", Mismatch("value", "y", "1", "2"), Outcome())
     right = Result("new", "1", "all", PASS, "", None, Outcome())
     assert with_second_opinion(case, [wrong])[0].disputed
     assert not with_second_opinion(case, [wrong, right])[0].disputed
@@ -248,3 +248,15 @@ def test_a_compiler_may_rely_on_a_declared_shape(outcome, verdict):
     honest, stale = (judge(case_from(text, x=range(6), to=to).expected, outcome) for to in ([2, 3], [3, 2]))
     assert honest.verdict == verdict
     assert stale.verdict == "inconclusive" and "declares 'r' as [2,3], but it is [3, 2]" in stale.detail
+
+
+def test_disagreeing_in_another_respect_is_no_dispute(monkeypatch):
+    case = case_from("g (float[1] x) => (float[1] y) { y = Neg(x) }", x=[1])
+    monkeypatch.setattr(case, "second_opinion", lambda: {"other": Outcome([np.float32([5])])})
+
+    def disputed(output):
+        found = judge(case.expected, outcome := Outcome([np.float32(output)]))
+        result = Result("one", "1", "all", found.verdict, found.detail, found.mismatch, outcome)
+        return with_second_opinion(case, [result])[0].disputed
+
+    assert disputed([5]) and not disputed([5, 5])

@@ -18,6 +18,7 @@ from graphfuzz.tir.case import Source, read_sources, with_inputs
 from graphfuzz.tir.expressions import Expressions
 from graphfuzz.tir.interpreter import interpret
 from graphfuzz.tir.kind import TirKind
+from graphfuzz.tir.lowering import PHASES, Pass
 from graphfuzz.tir.parser import parse
 from graphfuzz.tir.sites import Scope
 from graphfuzz.triage.diagnose import diagnose
@@ -269,3 +270,21 @@ def test_where_in_the_function_tvm_0_27_loses_a_variable_is_no_part_of_the_sympt
     assert results[0].detail != results[1].detail
     (shared,) = set(map(symptom, results))
     assert "VectorizeLoop leaves ill-formed IR" in shared and shared.endswith("undefined variable _")
+
+
+HOISTED = """
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((1,), "uint8"), Y: T.Buffer((3, 2), "uint8")):
+    for i in range(2):
+        for j in T.vectorized(2):
+            t = T.alloc_buffer((1,), "uint8")
+            t[0] = T.if_then_else(i * 5 >= 0, A[T.if_then_else(0 < j, 0, 0)], T.uint8(0))
+            Y[i * 5 // 2, j] = T.uint8(0)
+"""
+
+
+def test_the_pass_that_leaves_ill_formed_ir_is_blamed_not_one_that_led_up_to_it(worker):
+    """On TVM 0.27.0.post1, where disabling VectorizeLoop cures it too."""
+    names = [*list(PHASES)[:6], "tirx.CommonSubexprElim", "s_tir.HoistExpression", *list(PHASES)[6:]]
+    case = with_inputs(Source(parse(HOISTED)["main"], (), [Pass(name, {}) for name in names]), 0)
+    assert diagnose(TirKind(), case, worker("tvm-tir"), "mutated", 0).culprit == ["s_tir.HoistExpression"]

@@ -52,7 +52,7 @@ class Backend:
 
     # Patterns for messages in which the compiler declines a program in so many words.
     declines: ClassVar[tuple[str, ...]] = ()
-    # Patterns whose group is the node or operator that a failure is about. The log is searched too.
+    # Patterns whose group is the node, operator or pass that a failure is about. The log is searched too.
     places: ClassVar[tuple[str, ...]] = ()
 
     # Patterns for what says nothing about the fault, in a message or in the place that raised it.

@@ -120,12 +120,12 @@ class Tir(Tvm):
     rare_levels, rare_weight = ("minimal", "mutated-O3", "mutated-c"), 0.12  # type: ignore[assignment]
     timeout = 60.0
     declines = (r"^NotImplementedError",)  # type: ignore[assignment]
-    places = ()  # type: ignore[assignment]
+    places = (r"(\S+) leaves ill-formed IR",)  # type: ignore[assignment]
     boilerplate = (
         r"^(function\.pxi|tir\.py|diagnostics\.py).*",
         r"^DiagnosticError: error: |^\w+Error: (?=Check failed)",
         r"\b(I|ir)\.(?=[A-Z])",  # the printer has two spellings for a node's type
-        r" at <root>\S*",  # the path to a node of the IR
+        r"(?s) at <root>.*",  # the path to a node of the IR, and what else is said of it
     )
     stages = {"import": "parser", "compile": "lowering", "run": "lowering or code generation"}  # noqa: RUF012
 

@@ -95,13 +95,14 @@ def outline(case: GraphCase) -> Outline:
             dtype = _broad(case.run.cells[lead].dtype) if lead is not None else ""
             # Relatives share code, so one condition under which they all fail is one fault.
             name = step.op.family if step.op.family and (notes or dtype in ("integer", "bool")) else name
-            notes += [dtype] * bool(dtype)
+            notes += [dtype] * bool(dtype and "dtype" not in notes)  # then it only differs from that one
             notes += ["folded"] * all(value in case.run.plan.constants for value in step.reads)
             notes += ["empty"] * _is_empty(case, step) + ["symbolic"] * case.is_symbolic
         parts.add(name + (f"({', '.join(notes)})" if notes else ""))
     text, first = ", ".join(sorted(parts)), steps[0].node
     if len(case.run.plan.steps) > 1:
-        return Outline(text, source=next(iter(nested_nodes(first)), first).op_type)
+        inner = (node for node in nested_nodes(first) if node.op_type not in ("Constant", *STAND_INS))
+        return Outline(text, source=next(inner, first).op_type)
     return Outline(text, len(_telling_attributes(steps[0])), is_plain=text == first.op_type)
 
 

@@ -98,15 +98,17 @@ def check_everywhere(case: Checkable, workers: Sequence[Worker]) -> list[Result]
 def with_second_opinion(case: Checkable, results: Sequence[Result]) -> list[Result]:
     if all(result.verdict != Verdict.WRONG_RESULT for result in results):
         return list(results)
-    opinions = [
-        (name, judge(case.expected, outcome).verdict) for name, outcome in case.second_opinion().items()
-    ]
-    opinions += [(result.backend, result.verdict) for result in results]
-    against = sorted({name for name, verdict in opinions if verdict == Verdict.WRONG_RESULT})
-    if len(against) < 2 or any(verdict == Verdict.PASS for _, verdict in opinions):
+    second = [(name, judge(case.expected, outcome)) for name, outcome in case.second_opinion().items()]
+    opinions = [(name, one.verdict, one.mismatch) for name, one in second]
+    opinions += [(result.backend, result.verdict, result.mismatch) for result in results]
+    if any(verdict == Verdict.PASS for _, verdict, _ in opinions):
         return list(results)
-    note = f" [disputed: {' and '.join(against)} all disagree with graphfuzz's reference]"
-    return [
-        replace(r, disputed=True, detail=r.detail + note) if r.verdict == Verdict.WRONG_RESULT else r
-        for r in results
-    ]
+
+    def weighed(result: Result) -> Result:
+        """A wrong value elsewhere is no support for a wrong shape here."""
+        aspect = result.mismatch and result.mismatch.aspect
+        against = sorted({name for name, _, mismatch in opinions if mismatch and mismatch.aspect == aspect})
+        note = f" [disputed: {' and '.join(against)} all disagree with graphfuzz's reference]"
+        return replace(result, disputed=True, detail=result.detail + note) if len(against) > 1 else result
+
+    return list(map(weighed, results))

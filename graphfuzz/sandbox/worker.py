@@ -138,14 +138,27 @@ class Worker:
             return {}, failed(self.backend, stopped.failure, stopped.message, self._read_log())
         if "died" in reply:
             death, log = _death(reply["died"]), self._read_log()
-            self._send(GO_ON)
-            self._greet()
+            self._fork_again()
             return {}, failed(self.backend, death.failure, death.message, log)
         if (message := reply.get("error")) is None:
             return reply, Outcome(outputs)
         if os.strerror(errno.ENOSPC) in message:  # the machine's fault, not the compiler's
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return reply, failed(self.backend, classify(self.backend, message), message, self._read_log())
+
+    def refresh(self) -> None:
+        """The next run is a new process's first. Where that can be a fork, it costs no import."""
+        self._restart_if_stale()
+        if self._process is None or self._server == self._process.pid:
+            self.stop()
+            return
+        os.kill(self._server, signal.SIGKILL)
+        self._receive(_START_SECONDS)  # the news of its death
+        self._fork_again()
+
+    def _fork_again(self) -> None:
+        self._send(GO_ON)
+        self._greet()
 
     def stop(self) -> None:
         if process := self._process:

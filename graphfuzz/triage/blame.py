@@ -7,13 +7,13 @@ from graphfuzz.oracle.judge import judge
 from graphfuzz.sandbox.worker import Worker
 
 
-def blame(case: Checkable, worker: Worker, level: str) -> list[str]:
-    """Empty if disabling passes does not cure it."""
+def blame(case: Checkable, worker: Worker, level: str, suspect: str = "") -> list[str]:
+    """Empty if disabling passes does not cure it. A `suspect`, which the error names, is tried first."""
 
     def cured_without(passes: Sequence[str]) -> bool:
         return not check(case, worker, level, passes).verdict.is_finding
 
-    if passes := worker.optional_passes(level):
+    if passes := sorted(worker.optional_passes(level), key=lambda name: name != suspect):
         return smallest_cure(passes, cured_without) if cured_without(passes) else []
     program = case.program(worker.backend.language)
     return worker.bisect(program, level, lambda outcome: not judge(case.expected, outcome).verdict.is_finding)

@@ -41,7 +41,7 @@ def diagnose(kind: Kind[C], case: C, worker: Worker, level: str, seconds: float)
     if reduced is None:
         return None
     smallest, result = reduced
-    culprit = blame(smallest, worker, result.level)
+    culprit = blame(smallest, worker, result.level, result.outcome.place)
     families = list(dict.fromkeys(map(worker.backend.pass_family, culprit)))
     name = signature(result, families, kind.outline(smallest))
     return Diagnosis(case, smallest, result, culprit, name, tuple(echoes))

@@ -36,7 +36,7 @@ def document(
 ) -> tuple[Finding, dict[str, bytes]] | None:
     """The finding and its files; None if the reduced case never fails in a fresh worker."""
     case, result = diagnosis.case, diagnosis.result
-    worker.stop()
+    worker.refresh()
     attempts = 1 if result.verdict == Verdict.TIMEOUT else ATTEMPTS
     reproduced = sum(check(case, worker, result.level).verdict == result.verdict for _ in range(attempts))
     if not reproduced:
