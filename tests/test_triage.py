@@ -7,6 +7,7 @@ import pytest
 import graphfuzz
 from graphfuzz.files import write_folder
 from graphfuzz.graph.kind import GraphKind
+from graphfuzz.graph.shrink.details import oldest_opset
 from graphfuzz.oracle.check import check
 from graphfuzz.triage.blame import blame, smallest_cure
 from graphfuzz.triage.diagnose import diagnose
@@ -204,3 +205,10 @@ def test_reduce_leaves_a_passing_case_and_a_used_folder_alone(cli, tmp_path):
     assert cli("reduce", tmp_path / "case", "-b", "onnxruntime", "-o", tmp_path / "out").status == 0
     assert not (tmp_path / "out").exists()
     assert cli("reduce", tmp_path / "case", "-b", "onnxruntime", "-o", tmp_path / "case").status == 2
+
+
+@pytest.mark.parametrize(("mode", "oldest"), [("edge", 13), ("wrap", 19)])
+def test_reduction_keeps_an_opset_that_has_the_mode(mode, oldest):
+    text = f'g (float[2] x) => (float[3] y) <int64[2] p = {{1, 0}}> {{ y = Pad<mode = "{mode}">(x, p) }}'
+    (lower,) = oldest_opset(case_from(text, 23, x=[1, 2]))
+    assert lower().model.opset_imports[""] == oldest

@@ -47,7 +47,7 @@ class Command(OnnxRuntime):
     extras = ()
     control = "original"
     timeout = 120.0
-    stages = {"import": "command", "compile": "command", "run": "command"}  # noqa: RUF012
+    stages = {"import": "command", "compile": "command", "run": "command"}
 
     def __init__(self, command: str = "") -> None:
         try:

@@ -82,7 +82,7 @@ class OnnxRuntime(Backend):
         r"(?<=\d )(virtual |static )?([\w:<>&*]+ )?onnxruntime::[^(]*\(.*?\)( const)?( \[with .*?\])? ",
         r"^onnxruntime_inference_collection\.py.*",
     )
-    stages = {**Backend.stages, "compile": "session creation"}  # noqa: RUF012
+    stages = {**Backend.stages, "compile": "session creation"}
 
     def requirements(self, release: str) -> list[str]:
         old = [int(part) for part in re.findall(r"\d+", release)[:2]] < [1, 19]

@@ -253,7 +253,7 @@ class TensorRt(CudaBackend):
         r"\{ForeignNode\[.*?\]\}",
         r"^tensorrt\.py.*",
     )
-    stages = {**CudaBackend.stages, "compile": "builder", "run": "builder or kernel"}  # noqa: RUF012
+    stages = {**CudaBackend.stages, "compile": "builder", "run": "builder or kernel"}
 
     def requirements(self, release: str) -> list[str]:
         return [f"tensorrt-cu12=={release}", "cuda-bindings>=12.8,<13", "onnx<2", "ml_dtypes"]

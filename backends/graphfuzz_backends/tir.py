@@ -127,7 +127,7 @@ class Tir(Tvm):
         r"\b(I|ir)\.(?=[A-Z])",  # the printer has two spellings for a node's type
         r"(?s) at <root>.*",  # the path to a node of the IR, and what else is said of it
     )
-    stages = {"import": "parser", "compile": "lowering", "run": "lowering or code generation"}  # noqa: RUF012
+    stages = {"import": "parser", "compile": "lowering", "run": "lowering or code generation"}
 
     def start(self) -> Release:
         import shutil

@@ -92,7 +92,7 @@ class Tvm(Backend):
     places = (r"not supported for frontend ONNX: (\w+)", r"Error converting operator (\w+)")
     boilerplate: ClassVar[tuple[str, ...]] = (r"^function\.pxi.*",)
     shared_code = (r"src/(sym|arith|ir|target)/",)  # analysis, the IR's constructors, code generation
-    stages = {**Backend.stages, "run": "import or kernel"}  # noqa: RUF012
+    stages = {**Backend.stages, "run": "import or kernel"}
 
     def requirements(self, release: str) -> list[str]:
         """With the apache-tvm-ffi that pip would pick, 0.25 does not import and later ones can crash."""

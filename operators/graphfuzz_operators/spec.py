@@ -1,6 +1,6 @@
 """The operator spec: everything that graphfuzz knows about one ONNX operator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from math import nan
 from typing import Any, TypeVar
@@ -28,6 +28,7 @@ class Operator:
     name: str
     family = ""  # shared by operators that compilers implement together, and so break together
     since = 7  # the oldest opset whose meaning `compute` has
+    modes_since: Mapping[str, int] = {}  # values of text attributes that came later; no schema lists them
     static: tuple[str, ...] = ()  # operands that are read as attributes
     sizes: tuple[str, ...] = ()  # attributes and static operands that shrink when the operands do
     dtypes = ALL  # narrows the schema's types, where ONNX gives the rest no clear meaning
@@ -133,6 +134,10 @@ class Operator:
 
     def signature(self, opset: int) -> Signature | None:
         return signature(self.name, opset) if opset >= self.since else None
+
+    def modes(self, opset: int, *names: str | None) -> list[str | None]:
+        """Those of them that the opset has."""
+        return [name for name in names if self.modes_since.get(name or "", 0) <= opset]
 
     def infer(self, c: Call, clear: bool = False) -> list[TensorType]:
         """The results' types. Raises Invalid, or leaves constraints on unknowns in `c`."""

@@ -12,6 +12,7 @@ from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.generate.options import OLDEST_OPSET
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit
+from graphfuzz_operators import OPERATORS
 from graphfuzz_operators.dtypes import FLOATS
 
 _PLAINEST = {"strides": 1, "dilations": 1, "pads": 0, "steps": 1, "repeats": 1, "output_padding": 0}
@@ -119,11 +120,20 @@ def _lower_opset(editor: Editor) -> None:
     model = editor.model
     if any(node.domain for node in model.graph.all_nodes()):
         raise Refused
-    for opset in range(OLDEST_OPSET, model.opset_imports[""]):
+    oldest = max([OLDEST_OPSET, *map(_newest_mode, model.graph.all_nodes())])
+    for opset in range(oldest, model.opset_imports[""]):
         model.opset_imports[""], model.ir_version = opset, ir_version(opset)
         with suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
             return onnx.checker.check_model(ir.to_proto(model), full_check=True)
     raise Refused
+
+
+def _newest_mode(node: ir.Node) -> int:
+    """ONNX's checker lets a mode through in an opset that lacks it."""
+    since = OPERATORS[node.op_type].modes_since if node.op_type in OPERATORS else {}
+    return max(
+        (since.get(a.value, 0) for a in node.attributes.values() if isinstance(a.value, str)), default=0
+    )
 
 
 def plain_leaves(case: GraphCase) -> list[Edit]:

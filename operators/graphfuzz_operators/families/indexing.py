@@ -209,13 +209,14 @@ class Split(_Indexing):
 
 @register
 class Pad(_Indexing):
+    modes_since = {"wrap": 19}
     static = ("pads", "axes")
     weight = 2.5
     image = None
 
     def draw(self, d: Draw) -> None:
         x = d.lead()
-        mode = d.choice((None, "constant", "constant", "reflect", "edge", *(["wrap"] * (d.opset >= 19))))
+        mode = d.choice(self.modes(d.opset, None, "constant", "constant", "reflect", "edge", "wrap"))
         constant = mode in (None, "constant")
         axes = d.axes(len(x)) if d.has("axes") and d.chance(0.3) else None
         sizes = [x[axis] for axis in axes] if axes else x

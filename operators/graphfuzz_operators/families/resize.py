@@ -113,6 +113,7 @@ def _scaled(size: Term, scale: float) -> Term:
 @register
 class Resize(Operator):
     since = 11
+    modes_since = {"half_pixel_symmetric": 19}
     static = ("roi", "scales", "sizes")
     sizes = ("sizes",)
     ranks = range(1, MAX_RANK + 1)
@@ -128,7 +129,7 @@ class Resize(Operator):
             first = d.random.randrange(rank)
         axes = list(range(first, rank)) if d.has("axes") and d.chance(0.3) else None
         listed = axes or range(rank)
-        mapping = d.choice((*_MAPPINGS, *(["half_pixel_symmetric"] * (d.opset >= 19))))
+        mapping = d.choice(self.modes(d.opset, *_MAPPINGS, "half_pixel_symmetric"))
         d.set(mode=mode, coordinate_transformation_mode=mapping)
         d.set(axes=axes and [d.spell_axis(axis, rank) for axis in axes])
         if mapping != _CROP and d.chance(0.5):

@@ -19,6 +19,7 @@ from graphfuzz_operators.windows import pad_spatial
 
 @register
 class GridSample(Operator):
+    modes_since = {"linear": 20, "cubic": 20}  # "bilinear" and "bicubic" until then
     ranks = range(4, 6)
     dtypes = FLOATS
     weight = 1.5

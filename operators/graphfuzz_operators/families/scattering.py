@@ -85,16 +85,13 @@ class _Scatter(Operator):
 
     family = "Scatter"
     since = 11
+    modes_since = {"max": 18, "min": 18}
     indices = (1,)
     ranks = range(1, MAX_RANK + 1)
     weight = 1.5
 
     def draw_reduction(self, d: Draw) -> None:
-        names = [
-            "none",
-            *(["add", "mul"] if d.dtype != BOOL else []),
-            *(["max", "min"] if d.opset >= 18 else []),
-        ]
+        names = self.modes(d.opset, "none", *(["add", "mul"] if d.dtype != BOOL else []), "max", "min")
         d.set(reduction=d.maybe(d.choice(names), 0.6))
 
     def places(self, c: Call, x: Tensor, indices: Tensor) -> Tensor:
