@@ -15,12 +15,22 @@ from graphfuzz.sandbox import outcome
 from graphfuzz.tir.case import read_sources, with_inputs
 from graphfuzz.tir.kind import TirKind
 from graphfuzz.triage.diagnose import diagnose
+from graphfuzz.triage.recognize import fingerprints
 from graphfuzz_backends.torch import TorchCompile
 from support import case_from
 
 
 def signatures(cases, compiler, level):
     return {diagnose(GraphKind(), case, compiler, level, 300).signature for case in cases}
+
+
+def rows(kind, cases, compiler, level, seconds=300):
+    """The findings that a campaign makes of cases whose signatures differ."""
+    marks = []
+    for case in cases:
+        marks += fingerprints(kind, diagnose(kind, case, compiler, level, seconds), marks)
+    assert len({mark.signature for mark in marks}) == len(cases)
+    return {mark.finding for mark in marks}
 
 
 def test_a_fault_that_shows_differently_in_newer_opsets(worker):
@@ -50,6 +60,56 @@ def test_messages_that_differ_in_min_and_max(worker):
         case_from(f"g (bool[0] x) => (bool[1] y) {{ y = Reduce{end}(x) }}", x=[]) for end in ("Min", "Max")
     ]
     assert len(signatures(cases, worker("onnxruntime"), "none")) == 1
+
+
+def test_a_message_that_names_the_operator_at_hand(worker):
+    text = """g (float[1,1] x) => (int64[1,2] y) <int64[1] axes = {{0}}>
+        {{ s = Shape(x) u = Unsqueeze(s, axes) y = {}(u, s) }}"""
+    cases = [case_from(text.format(name), 26, x=[1]) for name in ("Mul", "Sub")]
+    assert len(signatures(cases, worker("onnxruntime"), "none")) == 1
+
+
+def test_a_stand_in_does_not_tie_a_case_to_its_dtype(worker):
+    text = """g ({0}[2] x) => ({0}[1] y)
+        <int64[1] first = {{0}}, int64[1] last = {{9223372036854775807}}, int64[1] step = {{2}}>
+        {{ n = {1}(x) s = Slice(n, first, last, "", step) y = Identity(s) }}"""
+    cases = [case_from(text.format(*words), x=[0, 1]) for words in (("bool", "Not"), ("float", "Neg"))]
+    assert len(signatures(cases, worker("onnxruntime"), "basic")) == 1
+
+
+def test_both_floats_of_16_bits(worker):
+    text = "g ({0}[1,1,1,1] x, {0}[1,1,1,2] grid) => ({0}[1,1,1,1] y) {{ y = GridSample(x, grid) }}"
+    cases = [case_from(text.format(dtype), 22, x=[1], grid=[0, 0]) for dtype in ("float16", "bfloat16")]
+    assert len(signatures(cases, worker("tvm"), "unfused")) == 1
+
+
+def test_a_node_made_for_the_wrong_type_whether_or_not_it_has_a_kernel(worker):
+    text = "g (int32 x) => (float y) <float s = {0.5}> { d = DequantizeLinear(x, s) y = Transpose(d) }"
+    cases = case_from(text, 21, x=2), case_from(text, 13, x=-50)
+    assert len(rows(GraphKind(), cases, worker("onnxruntime"), "basic")) == 1
+
+
+def test_an_importer_that_fails_alike_whatever_feeds_it(worker):
+    ranged = """g (int64 n) => (int64[2,2] y) <int64 a = {0}, int64 b = {1}, int64[2] to = {2,2}>
+        { r = Range(a, n, b) y = Expand(r, to) }"""
+    empty = "g (float[0] x) => (float[0] y) <int64[1] to = {0}> { y = Expand(x, to) }"
+    cases = case_from(ranged, n=2), case_from(empty, x=[])
+    assert len(rows(GraphKind(), cases, worker("tvm"), "unfused")) == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_case_that_holds_another_in_either_order(order, worker):
+    template = """
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((2,), "int32"), Y: T.Buffer((2,), "int32")):
+    for j in T.vectorized(2):
+        t = T.alloc_buffer((1,), "int32")
+        t[0] = {}
+        Y[j] = t[0]
+"""
+    texts = [template.format(value) for value in ("j", "T.max(j, T.int32(0))")][::order]
+    cases = [with_inputs(read_sources(text)["main"], 0) for text in texts]
+    assert len(rows(TirKind(), cases, worker("tvm-tir"), "mutated", seconds=0)) == 1
 
 
 def test_the_name_of_a_file_that_inductor_generated_is_no_origin():

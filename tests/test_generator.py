@@ -6,12 +6,14 @@ import networkx as nx
 import numpy as np
 import onnx
 import pytest
+import z3
 
 from graphfuzz.files import read_folder
 from graphfuzz.graph.generate.control_flow import with_control_flow
 from graphfuzz.graph.generate.generator import generate
 from graphfuzz.graph.generate.grow import Grower
 from graphfuzz.graph.generate.options import Menu, Options, feature
+from graphfuzz.graph.generate.symbolic import with_symbolic_dims
 from graphfuzz.graph.kind import GraphKind
 from graphfuzz.graph.values import draw_values
 from graphfuzz_operators import OPERATORS, TensorType
@@ -116,3 +118,14 @@ def test_a_loop_never_changes_a_shape_that_the_model_declares():
     case = case_from(text, x=range(6), rows=[1])
     wrapped = [with_control_flow(case, "Loop", Random(seed)) for seed in range(12)]
     assert {one.run.cells[one.model.graph.outputs[0]].data.shape for one in wrapped if one} == {(2, 3)}
+
+
+def test_dims_stay_fixed_where_the_checker_cannot_take_them_symbolic():
+    """onnx infers a width of 0 for an Attention whose values have a symbolic one."""
+    text = """g (float[1,1,1] q, float[1,1,3] v) => (float[1,1,3] y)
+        <float[1,1,1] k = {1}, float[3] w = {1,2,3}>
+        { a = Attention<q_num_heads = 1, kv_num_heads = 1>(q, k, v) y = Sub(a, w) }"""
+    case = case_from(text, 23, q=[1], v=[1, 2, 3])
+    for seed in range(5):  # the solver can change the width only to 1, which some seed asks for
+        assert with_symbolic_dims(case, Random(seed), np.random.default_rng(0), z3.Context()) is None
+        assert not case.is_symbolic

@@ -260,3 +260,10 @@ def test_disagreeing_in_another_respect_is_no_dispute(monkeypatch):
         return with_second_opinion(case, [result])[0].disputed
 
     assert disputed([5]) and not disputed([5, 5])
+
+
+def test_an_unknown_element_reaches_as_far_as_the_rounding_model_does():
+    """LRN kernels slide one sum along the channels, so an overflow spoils those outside its window too."""
+    text = "g (uint64[1,3,1,1] x) => (float[1,3,1,1] y) { f = Cast<to = 1>(x) y = LRN<size = 3>(f) }"
+    assert verdict_on(case_from(text, x=[2**64 - 4, 1, 5]), [[[[np.nan]]] * 3]) == INCONCLUSIVE
+    assert verdict_on(case_from(text, x=[4, 1, 5]), [[[[np.nan]]] * 3]) == WRONG

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ from graphfuzz.files import write_folder
 from graphfuzz.graph.kind import GraphKind
 from graphfuzz.graph.shrink.details import oldest_opset
 from graphfuzz.oracle.check import check
+from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.triage.blame import blame, smallest_cure
 from graphfuzz.triage.diagnose import diagnose
 from graphfuzz.triage.document import document
@@ -147,6 +149,17 @@ def test_compiler_bisector_names_the_subsystem_of_a_planted_pass(worker):
 @pytest.mark.parametrize("needed", [{"c"}, {"a"}, {"h"}, {"b", "g"}, {"a", "b", "h"}])
 def test_the_smallest_cure_is_found(needed):
     assert smallest_cure(list("abcdefgh"), lambda off: needed <= set(off)) == sorted(needed)
+
+
+@pytest.mark.parametrize(("needed", "blamed"), [(2, 2), (12, 0)])
+def test_a_cure_that_takes_a_dozen_passes_is_chance(needed, blamed, worker, monkeypatch):
+    def flaky(case, compiler, level, disabled):
+        return SimpleNamespace(verdict=Verdict.PASS if set(disabled) >= cure else Verdict.CRASH)
+
+    compiler = worker("onnxruntime")
+    cure = set(compiler.optional_passes("all")[:needed])
+    monkeypatch.setattr("graphfuzz.triage.blame.check", flaky)
+    assert len(blame(None, compiler, "all")) == blamed
 
 
 def test_of_two_cures_the_earlier_is_blamed():

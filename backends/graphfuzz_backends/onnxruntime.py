@@ -74,6 +74,7 @@ class OnnxRuntime(Backend):
         r"node with name '([^']+)'",
         r"node\. Name:'([^']+)'",
         r"(?:implementation|find kernel) for (\w+)",
+        r"Op \((\w+)\) \[\w+InferenceError\]",
     )
     boilerplate = (
         r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : ",  # also where one error quotes another

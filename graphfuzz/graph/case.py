@@ -55,6 +55,14 @@ class GraphCase:
     def is_symbolic(self) -> bool:
         return any(value.shape is None or value.shape.is_dynamic() for value in self.model.graph.inputs)
 
+    def passes_checker(self) -> bool:
+        """For what no spec vouches for, such as a near miss's mix of attributes or the dtypes of an If."""
+        try:
+            onnx.checker.check_model(self.onnx_bytes, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return False
+        return True
+
     def recording(self, values: Collection[ir.Value] | None) -> "GraphCase":
         """Of a case with a lean run: the same, with these values kept, or with all."""
         old = self.run

@@ -28,6 +28,7 @@ _INCIDENTAL |= {
     "extrapolation_value",
 }
 _ORDERED = {"Div", "Sub", "Pow"}  # a rewrite that ignores the order of their operands has a fault of its own
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _TEXT_BYTES = 20_000
 
 
@@ -182,6 +183,8 @@ def _exact(dtype: ir.DataType | None) -> str:
 
 def _broad(dtype: ir.DataType | None) -> str:
     """Reduction leaves float32 wherever the type does not matter."""
+    if dtype in _HALVES:
+        return "16-bit float"
     return "" if dtype == FLOAT else "integer" if dtype in INTEGERS else _exact(dtype)
 
 

@@ -9,6 +9,7 @@ from graphfuzz.oracle.verdict import Judgement, Mismatch, Verdict
 from graphfuzz.sandbox.outcome import Failure, Outcome, Program, Watch
 from graphfuzz.sandbox.worker import Worker
 
+SELF_MADE = "declines what its optimizer made"
 _UNTRANSLATED = "translation"
 
 
@@ -73,7 +74,7 @@ def assess(
         and not worker.run(program, lowest).failure
     ):
         # It does support the program: what it declines is something that its own optimizer made.
-        outcome = replace(outcome, failure=Failure.ERROR, gist="declines what its optimizer made", origin="")
+        outcome = replace(outcome, failure=Failure.ERROR, gist=SELF_MADE, origin="")
         judgement = judge(case.expected, outcome)
     if judgement.verdict.is_finding and (control := worker.backend.control):
         plain = judge(case.expected, worker.run(program, control))

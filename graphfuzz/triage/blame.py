@@ -6,6 +6,9 @@ from graphfuzz.oracle.check import Checkable, check
 from graphfuzz.oracle.judge import judge
 from graphfuzz.sandbox.worker import Worker
 
+# A damaged heap comes and goes with any change, so that almost every pass seems to be needed.
+_LONGEST_CURE = 4
+
 
 def blame(case: Checkable, worker: Worker, level: str, suspect: str = "") -> list[str]:
     """Empty if disabling passes does not cure it. A `suspect`, which the error names, is tried first."""
@@ -14,7 +17,8 @@ def blame(case: Checkable, worker: Worker, level: str, suspect: str = "") -> lis
         return not check(case, worker, level, passes).verdict.is_finding
 
     if passes := sorted(worker.optional_passes(level), key=lambda name: name != suspect):
-        return smallest_cure(passes, cured_without) if cured_without(passes) else []
+        cure = smallest_cure(passes, cured_without) if cured_without(passes) else []
+        return cure if len(cure) <= _LONGEST_CURE else []
     program = case.program(worker.backend.language)
     return worker.bisect(program, level, lambda outcome: not judge(case.expected, outcome).verdict.is_finding)
 

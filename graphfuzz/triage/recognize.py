@@ -1,6 +1,7 @@
 """Knowing a fault again, at the cost of at most a few runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphfuzz.oracle.check import Result, check
 from graphfuzz.oracle.kind import C, Kind
@@ -18,16 +19,22 @@ def fingerprints(
     """They name the finding that it belongs to, which is a new one unless it is akin to a known one."""
     culprit, variant = tuple(diagnosis.culprit), kind.variant(diagnosis.case)
     name, kin = diagnosis.signature, kinship(diagnosis.result, culprit, kind.outline(diagnosis.case))
-    relatives = [mark for mark in known if mark.signature == name]
-    relatives += [mark for mark in known if kin and mark.kinship == kin]
-    finding = relatives[0].finding if relatives else finding_id(diagnosis.result.backend, name)
-    marks = []
+    finding, marks = finding_id(diagnosis.result.backend, name), []
     for case, result in ((diagnosis.case, diagnosis.result), *diagnosis.echoes):
         # "Wrong value" or a signal says little, so the case has to say more.
         vague = result.mismatch.aspect == "value" if result.mismatch else result.verdict != Verdict.ERROR
         traits = kind.essence(case, exact=vague)
         marks.append(Fingerprint(finding, symptom(result), traits, culprit, result.level, variant, name, kin))
-    return marks
+    relatives = [mark for mark in known if mark.signature == name]
+    relatives += [mark for mark in known if kin and mark.kinship == kin]
+    relatives += [mark for mark in known if _are_nested(marks[0], mark)]
+    return [replace(mark, finding=relatives[0].finding) for mark in marks] if relatives else marks
+
+
+def _are_nested(new: Fingerprint, old: Fingerprint) -> bool:
+    """Whether either would be recognized by the other. So it does not matter which turns up first."""
+    alike = (new.symptom, new.culprit, new.level) == (old.symptom, old.culprit, old.level)
+    return alike and (new.traits <= old.traits or old.traits <= new.traits)
 
 
 def recognize(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphfuzz.oracle.check import Result
+from graphfuzz.oracle.check import SELF_MADE, Result
 from graphfuzz.oracle.kind import Outline
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.triage.symptom import symptom
@@ -29,8 +29,14 @@ def signature(result: Result, culprit: Sequence[str], outline: Outline) -> str:
 
 
 def kinship(result: Result, culprit: Sequence[str], outline: Outline) -> str:
-    """A pass that gives a value the wrong shape shows that, or else makes a later node throw."""
-    throws = result.verdict == Verdict.ERROR and result.outcome.stage == "run"
-    if culprit and (throws or symptom(result) == "wrong shape"):
-        return f"{' + '.join(culprit)} | {outline.text}"
+    """What two failures with different signatures share if they are one fault; empty if nothing would."""
+    seen, outcome = symptom(result), result.outcome
+    throws = result.verdict == Verdict.ERROR
+    rewrite = f"{' + '.join(culprit)} | {outline.text}"
+    if throws and outcome.stage == "import" and outcome.place:
+        return f"{seen} | {outcome.place}"  # whatever fed the operator that it could not read
+    if culprit and (seen == "wrong shape" or (throws and outcome.stage == "run")):
+        return rewrite  # a wrong shape shows, or else makes a later node throw
+    if culprit and seen in ("wrong value", SELF_MADE):
+        return f"{rewrite} | value"  # a node made for the wrong type computes nonsense, or has no kernel
     return ""

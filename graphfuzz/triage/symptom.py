@@ -4,6 +4,7 @@ import re
 
 from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.outcome import Outcome
 
 _SHORTEST, _LONGEST = 40, 200
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}")
@@ -30,12 +31,19 @@ def symptom(result: Result) -> str:
     if result.mismatch:
         return f"wrong {result.mismatch.aspect}"
     if result.verdict == Verdict.ERROR:
-        return normalize(result.outcome.gist)
+        return normalize(_without_place(result.outcome))
     if result.verdict == Verdict.CRASH:
         return f"crash, {result.detail}"
     if result.verdict == Verdict.SLOW:
         return "slow " + re.findall(r"(\w+) takes", result.detail)[0]
     return result.verdict.value
+
+
+def _without_place(outcome: Outcome) -> str:
+    """Code that several operators share fills in the name of the one at hand."""
+    if not outcome.place.isidentifier() or outcome.stage == "import":
+        return outcome.gist
+    return re.sub(rf"\b{outcome.place}\b", "_", outcome.gist)
 
 
 def excuse(result: Result) -> str:

@@ -12,7 +12,7 @@ from torch import Tensor
 from graphfuzz_operators.call import Call, TensorType
 from graphfuzz_operators.domains import Interval
 from graphfuzz_operators.draw import Draw
-from graphfuzz_operators.dtypes import ALL
+from graphfuzz_operators.dtypes import ALL, FLOATS
 from graphfuzz_operators.schema import Signature, signature
 
 MAX_RANK = 5
@@ -119,14 +119,21 @@ class Operator:
         return self.compute(c, *operands)
 
     def spread(self, c: Call, operands: Sequence[Any], masks: Sequence[Any]) -> Any:
-        """Which results depend on the masked elements. By default, those that a NaN would reach."""
+        """Which results depend on the masked elements. By default, those that a NaN would reach.
+
+        It may reach them through the rounding model too, which knows what else a kernel mixes in.
+        """
         if any(masks[index].any() for index in self.indices):
             return torch.tensor(True)
         probes = [
             operand if operand is None or index in self.indices else torch.where(mask, nan, 1.0).double()
             for index, (operand, mask) in enumerate(zip(operands, masks))
         ]
-        return [result.isnan() for result in as_list(self.compute(c, *probes))]
+        first, *others = as_list(self.compute(c, *probes))
+        wide = (probe if probe is None else probe.double() for probe in probes)
+        error = as_list(self.error(c, first, *wide))[0] if c.dtype in FLOATS else None
+        reached = first.isnan() if error is None else first.isnan() | error.isnan()
+        return [reached, *(result.isnan() for result in others)]
 
     @property
     def rounds(self) -> bool:

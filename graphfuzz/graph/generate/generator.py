@@ -3,7 +3,6 @@
 from random import Random
 
 import numpy as np
-import onnx
 
 from graphfuzz.errors import InputError
 from graphfuzz.graph.case import GraphCase
@@ -40,7 +39,7 @@ def generate(seed: str, options: Options) -> GraphCase:
                 continue
             raise AssertionError("the generator made an invalid graph") from error
         case = GraphCase(emitter.model, emitter.commit(run), run=run)
-        if not draft.has_near_miss or _passes_checker(case):
+        if not draft.has_near_miss or case.passes_checker():
             return (None if options.static or options.large else _make_dynamic(case, draft, values)) or case
     raise InputError(f"found no valid graph of {options.nodes} nodes with the chosen operators and dtypes")
 
@@ -52,14 +51,5 @@ def _make_dynamic(case: GraphCase, draft: Grower, values: np.random.Generator) -
     name = random.choice(CONTROL_FLOW)
     if random.random() < _CONTROL_FLOW_SHARE and name in draft.options.menu.operators and draft.keeps(name):
         wrapped = with_control_flow(case, name, random)
-        return wrapped if wrapped and _passes_checker(wrapped) else None
+        return wrapped if wrapped and wrapped.passes_checker() else None
     return None
-
-
-def _passes_checker(case: GraphCase) -> bool:
-    """For what no spec vouches for: a near miss's mix of attributes, or the dtypes that an If takes."""
-    try:
-        onnx.checker.check_model(case.onnx_bytes, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return False
-    return True

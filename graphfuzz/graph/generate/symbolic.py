@@ -22,7 +22,7 @@ _MAX_ELEMENTS = 2**16
 def with_symbolic_dims(
     case: GraphCase, random: Random, values: Generator, context: z3.Context
 ) -> GraphCase | None:
-    """None if the constants and attributes fix every size."""
+    """None if the constants and attributes fix every size, or ONNX's checker needs them fixed."""
     old = {value: case.run.cells[value].type for value in case.model.graph.inputs}
     sizes = sorted({size for _, shape in old.values() for size in shape if size > 1})
     if not sizes:
@@ -59,8 +59,13 @@ def with_symbolic_dims(
             return None
     except InputError:  # a computed shape did not follow, or a tensor grew too large
         return None
+    fixed = {value: value.shape for value in case.run.cells}
     _declare(case.run, run)
     second = GraphCase(case.model, {value.name or "": run.cells[value].to_numpy() for value in old}, run=run)
+    if not second.passes_checker():  # some of its rules take an unknown dim for 0
+        for value, shape in fixed.items():
+            value.shape = shape
+        return None
     return GraphCase(case.model, case.inputs, run=case.run, second=second, onnx_bytes=second.onnx_bytes)
 
 

@@ -159,6 +159,9 @@ def _as_float32(editor: Editor, dtype: ir.DataType) -> None:
     for value, cell in editor.case.data_leaves().items():
         if cell.dtype == dtype:
             editor.assign(value, cell.data.float().numpy())
+    for node in editor.graph if dtype == ir.DataType.BOOL else ():
+        if node.op_type == "Not":  # a stand-in, which must not tie the case to its type
+            node.op_type = "Neg"
 
 
 def simplify_values(case: GraphCase) -> list[Edit]:
