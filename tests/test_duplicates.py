@@ -77,6 +77,23 @@ def test_a_stand_in_does_not_tie_a_case_to_its_dtype(worker):
     assert len(signatures(cases, worker("onnxruntime"), "basic")) == 1
 
 
+def test_indices_do_not_tie_a_case_to_their_dtype(worker):
+    text = """g ({0}[1,2,2] x, int32[1,2,1] at, {0}[1,2,1] new) => ({0}[1,2,2] y)
+        {{ y = ScatterElements(x, at, new) }}"""
+    inputs = {"x": [1, 2, 3, 4], "at": [0, 0], "new": [5, 6]}
+    cases = [case_from(text.format(dtype), **inputs) for dtype in ("int32", "float")]
+    assert signatures(cases, worker("tvm"), "unfused") == {"tvm | wrong value | ScatterElements"}
+
+
+def test_a_rewrite_that_fails_one_check_or_another(worker):
+    text = "g (float[1] a, float[1,2] b, float{} c) => (float[2] y) {{ s = Add(b, c) y = MatMul(a, s) }}"
+    cases = (
+        case_from(text.format("[2]"), a=[1], b=[1, 2], c=[3, 4]),
+        case_from(text.format(""), a=[1], b=[1, 2], c=3),
+    )
+    assert len(rows(GraphKind(), cases, worker("tvm"), "extra")) == 1
+
+
 def test_both_floats_of_16_bits(worker):
     text = "g ({0}[1,1,1,1] x, {0}[1,1,1,2] grid) => ({0}[1,1,1,1] y) {{ y = GridSample(x, grid) }}"
     cases = [case_from(text.format(dtype), 22, x=[1], grid=[0, 0]) for dtype in ("float16", "bfloat16")]
@@ -110,6 +127,30 @@ def main(A: T.Buffer((2,), "int32"), Y: T.Buffer((2,), "int32")):
     texts = [template.format(value) for value in ("j", "T.max(j, T.int32(0))")][::order]
     cases = [with_inputs(read_sources(text)["main"], 0) for text in texts]
     assert len(rows(TirKind(), cases, worker("tvm-tir"), "mutated", seconds=0)) == 1
+
+
+def test_a_misplaced_value_however_it_is_computed(worker):
+    template = """
+# schedule: {{"do": "vectorize", "block": "P", "loop": -1}}
+# schedule: {{"do": "reverse_compute_at", "block": "Y", "loop": 1, "number": 1}}
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((3,), "int32"), Y: T.Buffer((3, 3), "int32")):
+    P = T.sblock_alloc_buffer((3,), "int32")
+    for i in range(3):
+        with T.sblock("P"):
+            vi = T.axis.spatial(3, i)
+            P[vi] = {}
+    for i in range(3):
+        for j in range(3):
+            with T.sblock("Y"):
+                vi = T.axis.spatial(3, i)
+                vj = T.axis.spatial(3, j)
+                Y[vi, vj] = P[vi]
+"""
+    texts = [template.format(value) for value in ("T.max(vi, T.int32(1))", "vi // 2")]
+    cases = [with_inputs(read_sources(text)["main"], 0) for text in texts]
+    first, second = (diagnose(TirKind(), case, worker("tvm-tir"), "mutated", 0) for case in cases)
+    assert first.signature == second.signature
 
 
 def test_the_name_of_a_file_that_inductor_generated_is_no_origin():

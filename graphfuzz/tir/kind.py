@@ -1,17 +1,16 @@
 """Low-level programs as a kind of case, for campaigns and triage."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from random import Random
-from typing import Any
 
 from graphfuzz.errors import InputError
 from graphfuzz.files import arrays_in, read_text
-from graphfuzz.oracle.kind import Guidance, Outline
+from graphfuzz.oracle.kind import Guidance
 from graphfuzz.sandbox.worker import Worker
-from graphfuzz.tir import ir, lowering, shrink
+from graphfuzz.tir import describe, ir, lowering, shrink
 from graphfuzz.tir.arithmetic import Undefined
 from graphfuzz.tir.case import INPUTS, PROGRAM, Source, TirCase, read_sources, with_inputs
 from graphfuzz.tir.mutate import mutate
@@ -23,13 +22,18 @@ _CORPUS_SHARE, _GRAPH_SHARE = 0.3, 0.25  # the rest start from scratch
 _PLAIN_SHARE = 0.5  # lose their blocks, and so trade schedules for changes to statements
 _STEPS = 3000  # of the interpreter, which at this many costs as much as TVM does
 _MOST_NODES = 400
-_ROUTINE = {"+", "-", "*", "not"}  # in almost any function, so they tell no fault from another
 
 
 class TirKind:
     """`model` gives a random ONNX model for a seed, to lower into seeds."""
 
     name = "tir"
+    signals = staticmethod(describe.signals)
+    traits = staticmethod(describe.traits)
+    essence = staticmethod(describe.essence)
+    outline = staticmethod(describe.outline)
+    variant = staticmethod(describe.variant)
+    describe = staticmethod(describe.describe)
 
     def __init__(self, model: Callable[[str], bytes] | None = None) -> None:
         self._model = model
@@ -54,10 +58,6 @@ class TirKind:
                 return Source(func, (), lowering.some_passes(random))
         return Source(random_nests(random), (), lowering.some_passes(random))
 
-    def signals(self, case: TirCase) -> set[str]:
-        pairs = ((node, child) for node in ir.nodes(case.func) for _, _, child in ir.children(node))
-        return {f"{_word(node)} of {_word(child)}" for node, child in pairs}
-
     def recipe(self, case: TirCase) -> str:
         return case.source.text
 
@@ -70,30 +70,6 @@ class TirKind:
 
     def parts(self, case: TirCase) -> Sequence[shrink.Edit]:
         return []
-
-    def traits(self, case: TirCase, output: str = "") -> frozenset[str]:
-        passes = {name for name, _ in case.source.passes} - lowering.PHASES.keys()
-        return frozenset({*_words(case), *passes})
-
-    def essence(self, case: TirCase, exact: bool) -> frozenset[str]:
-        """Of a wrong result, also how its operations nest, since their names alone are in most functions."""
-        return self.traits(case) if exact else frozenset(t for t in self.traits(case) if " of " not in t)
-
-    def outline(self, case: TirCase) -> Outline:
-        telling = {word.partition(":")[0] for word in _words(case) if " of " not in word} - _ROUTINE
-        families = {
-            "compare" if w in ir.COMPARISONS else "min/max" if w in ("min", "max") else w for w in telling
-        }
-        return Outline(", ".join(sorted(families)))
-
-    def variant(self, case: TirCase) -> str:
-        return ", ".join(sorted(word for word in _words(case) if " of " not in word))
-
-    def describe(self, case: TirCase) -> dict[str, Any]:
-        lines = case.source.text.splitlines()
-        shown = [line for line in lines if not any(f'"{name}"' in line for name in lowering.PHASES)]
-        operators = self.outline(case).text.split(", ")
-        return {"text": "\n".join(shown).strip(), "files": {}, "drawing": {}, "operators": operators}
 
 
 def mutant(source: Source, random: Random) -> TirCase:
@@ -129,21 +105,3 @@ def read_recipes(path: Path) -> list[str]:
         except (InputError, Undefined) as error:
             raise InputError(f"{file} cannot be a seed: {error}") from None
     return recipes
-
-
-def _word(node: Any) -> str:
-    if isinstance(node, ir.Op):
-        return node.name
-    return node.kind if isinstance(node, ir.For) else type(node).__name__
-
-
-def _words(case: TirCase) -> Iterator[str]:
-    yield from (step["do"] for step in case.source.steps)
-    for node in ir.nodes(case.func):
-        if isinstance(node, ir.Op):
-            yield f"{node.name}:{'float' if node.args[-1].dtype in ir.FLOATS else 'integer'}"
-            yield from (f"{node.name} of {arg.name}" for arg in node.args if isinstance(arg, ir.Op))
-        elif isinstance(node, ir.If | ir.Let | ir.Alloc) or (
-            isinstance(node, ir.For) and node.kind != "serial"
-        ):
-            yield _word(node)

@@ -39,4 +39,6 @@ def kinship(result: Result, culprit: Sequence[str], outline: Outline) -> str:
         return rewrite  # a wrong shape shows, or else makes a later node throw
     if culprit and seen in ("wrong value", SELF_MADE):
         return f"{rewrite} | value"  # a node made for the wrong type computes nonsense, or has no kernel
+    if culprit and throws and not outcome.in_shared_code:
+        return f"{rewrite} | error"  # which check a bad rewrite fails first hangs on its shapes
     return ""

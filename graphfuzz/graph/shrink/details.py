@@ -10,6 +10,7 @@ import onnx_ir as ir
 from graphfuzz.graph.build import ir_version
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.generate.options import OLDEST_OPSET
+from graphfuzz.graph.reference.cell import Cell
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit
 from graphfuzz_operators import OPERATORS
@@ -151,12 +152,15 @@ def _as_leaf(editor: Editor, value: ir.Value, constant: bool) -> None:
 
 def plain_dtypes(case: GraphCase) -> list[Edit]:
     """float32 in place of each other type, so that one remains only where it matters."""
-    dtypes = {cell.dtype for cell in case.data_leaves().values() if cell.dtype} - {ir.DataType.FLOAT}
-    return [edit(case, _as_float32, dtype) for dtype in sorted(dtypes)]
+    steps = case.run.plan.steps
+    indices = {v for step in steps if step.op for i, v in enumerate(step.operands) if i in step.op.indices}
+    leaves = {value: cell for value, cell in case.data_leaves().items() if value not in indices}
+    dtypes = {cell.dtype for cell in leaves.values() if cell.dtype} - {ir.DataType.FLOAT}
+    return [edit(case, _as_float32, leaves, dtype) for dtype in sorted(dtypes)]
 
 
-def _as_float32(editor: Editor, dtype: ir.DataType) -> None:
-    for value, cell in editor.case.data_leaves().items():
+def _as_float32(editor: Editor, leaves: dict[ir.Value, Cell], dtype: ir.DataType) -> None:
+    for value, cell in leaves.items():
         if cell.dtype == dtype:
             editor.assign(value, cell.data.float().numpy())
     for node in editor.graph if dtype == ir.DataType.BOOL else ():
