@@ -129,3 +129,15 @@ def test_dims_stay_fixed_where_the_checker_cannot_take_them_symbolic():
     for seed in range(5):  # the solver can change the width only to 1, which some seed asks for
         assert with_symbolic_dims(case, Random(seed), np.random.default_rng(0), z3.Context()) is None
         assert not case.is_symbolic
+
+
+def test_an_operand_keeps_to_the_dtypes_that_its_opset_gives_it():
+    """Pow takes a bfloat16 base from opset 13, but such an exponent only from 15."""
+    options = Options(1, Menu.parse(["Pow"], [], ["bfloat16", "float32"]), max_opset=13)
+    assert all(generate(str(seed), options).passes_checker() for seed in range(30))
+
+
+def test_an_invalid_graph_is_not_held_against_a_compiler():
+    case = case_from("g (bfloat16 x) => (bfloat16 y) { y = Pow(x, x) }", opset=13, x=2)
+    with pytest.raises(AssertionError, match="invalid graph"):
+        GraphKind().load(case.files())

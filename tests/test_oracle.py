@@ -267,3 +267,10 @@ def test_an_unknown_element_reaches_as_far_as_the_rounding_model_does():
     text = "g (uint64[1,3,1,1] x) => (float[1,3,1,1] y) { f = Cast<to = 1>(x) y = LRN<size = 3>(f) }"
     assert verdict_on(case_from(text, x=[2**64 - 4, 1, 5]), [[[[np.nan]]] * 3]) == INCONCLUSIVE
     assert verdict_on(case_from(text, x=[4, 1, 5]), [[[[np.nan]]] * 3]) == WRONG
+
+
+def test_a_value_that_may_vanish_is_followed_through_zero():
+    """Sigmoid's error here exceeds its result; Atan is flat at both ends of that range, but not between."""
+    text = "g (float x, float k) => (float y) { s = Sigmoid(x) m = Mul(s, k) a = Abs(m) y = Atan(a) }"
+    assert verdict_on(case_from(text, x=-19, k=1.1e10), 0) != WRONG
+    assert verdict_on(case_from(text, x=-2, k=1.1e10), 0) == WRONG

@@ -52,7 +52,9 @@ class GraphKind:
             data = (content for name, content in files.items() if name.startswith(f"{folder}/input_"))
             arrays = {t.name: onnx.numpy_helper.to_array(t) for t in map(onnx.load_tensor_from_string, data)}
             cases.append(make_case(model, {v.name: arrays[v.name] for v in model.graph.input}, Loading()))
-        return in_turn(*cases)
+        case = in_turn(*cases)
+        assert case.passes_checker(), "the generator made an invalid graph, which no compiler has to take"
+        return case
 
     def parts(self, case: GraphCase) -> Sequence[Edit]:
         makers = (

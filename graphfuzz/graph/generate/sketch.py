@@ -69,6 +69,9 @@ class Sketch(Draw):
         self.op.draw(self)
         while self.operands[-1] is None:
             self.operands.pop()
+        # An operand that follows the lead's dtype may have fewer to choose from in this opset.
+        dtypes = [operand.dtype if operand else None for operand in self.operands]
+        self.require(self.signature.accepts(self.op.static, dtypes, self.settings))
         return self._check()
 
     def _check(self) -> tuple[Call, list[TensorType]]:

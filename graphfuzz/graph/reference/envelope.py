@@ -29,7 +29,7 @@ _CLEARANCE = 2 * WIDENING  # from a jump or a pole, where errors stop growing li
 
 
 class Envelope:
-    """With `pairs` opposite random reruns; `thorough` adds all-up, all-down and unrounded ones."""
+    """With `pairs` opposite random reruns; `thorough` adds all-up, all-down, unrounded and vanishing ones."""
 
     def __init__(self, reference: Run, pairs: int, thorough: bool) -> None:
         lean = reference.kept is not None
@@ -39,7 +39,7 @@ class Envelope:
         self.run.borrowed, self.run.traps = reference.borrowed, set(reference.traps)
         self._known = {} if lean else reference.cells  # which holds nothing from inside a subgraph
         self._pairs = pairs
-        self._fixed = [1.0, -1.0, 0.0] if thorough else []
+        self._fixed = [1.0, -1.0, 0.0, 0.0] if thorough else []
         self._count = 2 * pairs + len(self._fixed)
         self._random = torch.Generator().manual_seed(pairs)
         self._reruns: dict[ir.Value, Tensor] = {}  # stacked; only for floats that rounding can move
@@ -200,6 +200,10 @@ class Envelope:
             epsilon = max(EPSILON[cell.dtype], EPSILON[precision or cell.dtype])
             error = error.nan_to_num(posinf=0).expand(cell.data.shape)
             reruns = reruns + self._directions(error) * (epsilon * error + TINY[cell.dtype] * (error > 0))
+        if self._fixed and len(reruns) > 1:
+            # The other reruns jump over zero, where an Abs, a square or a norm has its extreme.
+            may_vanish = (reruns.amin(0) < 0) & (reruns.amax(0) > 0)
+            reruns[-1] = reruns[-1].masked_fill(may_vanish, 0)
         radius = _radius(cell.data, reruns)
         may_overflow = cell.data.abs() + WIDENING * radius > LIMITS[cell.dtype][1]
         self._distrust(value, radius.isnan() | (may_overflow & (radius > 0)))
