@@ -1,0 +1,41 @@
+"""The corpus of real faults. Its page names the release on which each fails."""
+
+import re
+from statistics import median
+
+import pytest
+
+from graphfuzz.campaign.known import read_known
+from graphfuzz.cli.replay import Replay
+from graphfuzz.graph.load.cases import Loading, in_turn
+from graphfuzz.oracle.check import check
+from graphfuzz.triage.diagnose import diagnose
+from support import TESTS
+
+FAULTS = TESTS.parent / "faults"
+PAGE = (TESTS.parent / "docs/faults.md").read_text()
+KNOWN = read_known(FAULTS / "known.toml")
+SIZES = {name: int(size) for name, size in re.findall(r"\(\.\./faults/(\S+)\) \|[^|]+\| (\d+) \|", PAGE)}
+TOTALS = {row[0]: row[1:] for row in re.findall(r"(?m)^\| `(\S+)` \| (\S+) \| (\d+) \|.* (\S+) \|$", PAGE)}
+
+
+def test_the_folders_the_known_file_and_the_page_agree():
+    folders = {str(folder.relative_to(FAULTS)) for folder in FAULTS.glob("*/*/")}
+    assert folders == {entry.note for entry in KNOWN} == SIZES.keys()
+    assert len({entry.signature for entry in KNOWN}) == len(KNOWN)
+    for backend, (_, count, typical) in TOTALS.items():
+        sizes = [size for name, size in SIZES.items() if name.startswith(f"{backend}/")]
+        assert (len(sizes), median(sizes)) == (int(count), float(typical))
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_a_fault_still_fails_and_is_known_by_its_signature(name, worker):
+    backend, replay = name.split("/")[0], Replay(None, None, None, None)
+    compiler, model = worker(backend), replay.only_model(FAULTS / name)
+    assert compiler.release.version.split("+")[0] == TOTALS[backend][0].split("+")[0]
+    case, *others = replay.load(model, Loading()).values()
+    case = in_turn(case, *others) if others else case
+    assert case.size == SIZES[name]
+    level = next(lv for lv in compiler.release.levels if check(case, compiler, lv).verdict.is_finding)
+    signature = diagnose(replay.kind(model), case, compiler, level, seconds=0).signature
+    assert signature in [entry.signature for entry in KNOWN if entry.note == name]
