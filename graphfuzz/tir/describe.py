@@ -71,7 +71,7 @@ def _word(node: Any) -> str:
 
 
 def _words(case: TirCase, nodes: Iterable[Any]) -> Iterator[str]:
-    yield from (_STEP_FAMILIES.get(step["do"], step["do"]) for step in case.source.steps)
+    yield from (_STEP_FAMILIES.get(step["do"]) or step["do"] for step in case.source.steps)
     for node in nodes:
         if isinstance(node, ir.Op):
             yield f"{node.name}:{'float' if node.args[-1].dtype in ir.FLOATS else 'integer'}"
