@@ -90,3 +90,8 @@ def test_the_script_of_an_einsum_runs(worker, tmp_path):
 def test_bad_einsums_are_refused(cli, arguments, cause):
     ran = cli("einsum", *arguments)
     assert ran.status == 2 and cause in ran.err
+
+
+def test_a_backend_for_another_kind_of_case_is_not_at_fault(worker):
+    case = random_einsum(Random(0), Bounds(), {})
+    assert check(case, worker("tvm-tir"), "minimal").verdict == Verdict.UNSUPPORTED

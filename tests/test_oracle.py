@@ -274,3 +274,16 @@ def test_a_value_that_may_vanish_is_followed_through_zero():
     text = "g (float x, float k) => (float y) { s = Sigmoid(x) m = Mul(s, k) a = Abs(m) y = Atan(a) }"
     assert verdict_on(case_from(text, x=-19, k=1.1e10), 0) != WRONG
     assert verdict_on(case_from(text, x=-2, k=1.1e10), 0) == WRONG
+
+
+@pytest.mark.parametrize("backend", ["tvm-tir", "tensora"])
+def test_a_backend_for_another_kind_of_case_is_not_at_fault(backend, worker):
+    results = check_everywhere(known_case("gemm-empty-k"), [worker(backend)])
+    assert {(r.verdict, "no ONNX models" in r.detail) for r in results} == {(Verdict.UNSUPPORTED, True)}
+
+
+def test_quantizing_all_zeros_gives_zeros():
+    """The formulas would divide by zero, but ONNX sets the scale to 1."""
+    text = "g (float[2] x) => (uint8[2] y) { y, scale, zero = DynamicQuantizeLinear(x) }"
+    assert verdict_on(case_from(text, x=[0, 0]), [0, 0]) == PASS
+    assert verdict_on(case_from(text, x=[0, 0]), [255, 255]) == WRONG

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphfuzz.errors import InputError
 from graphfuzz.files import array_file, arrays_in, read_arrays, read_bytes
+from graphfuzz.oracle.check import Untranslatable
 from graphfuzz.oracle.judge import Allowed, Fixed
 from graphfuzz.sandbox.outcome import Outcome, Program
 
@@ -87,6 +88,8 @@ class EinsumCase:
         if language == "torch":
             source = f"import torch\n\n\ndef model(*x):\n    return [torch.einsum({self.equation!r}, *x)]\n"
             return Program(source.encode(), self.inputs)
+        if language != "einsum":
+            raise Untranslatable("it takes no einsums")
         layouts = [levels(storage, len(indices)) for indices, storage in self.stored]
         record = {"equation": self.equation, "formats": self.formats, "levels": layouts}
         return Program(json.dumps(record).encode(), self.inputs)

@@ -87,6 +87,8 @@ class GraphCase:
     def program(self, language: str) -> Program:
         if language == "onnx":
             return Program(self.onnx_bytes, self.inputs, [self.second.inputs] if self.second else ())
+        if language != "torch":
+            raise Untranslatable("it takes no ONNX models")
         if self.second:
             raise Untranslatable("graphfuzz writes torch programs for one set of sizes only")
         return self._torch_program
