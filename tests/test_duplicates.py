@@ -10,6 +10,7 @@ from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.summary import read_summary
 from graphfuzz.campaign.tasks import Failure, TriageTask
 from graphfuzz.graph.kind import GraphKind
+from graphfuzz.graph.shrink.structure import basic_operators
 from graphfuzz.report.bug_report import finding_files
 from graphfuzz.sandbox import outcome
 from graphfuzz.tir.case import read_sources, with_inputs
@@ -240,3 +241,28 @@ def test_it_is_known_under_both_signatures(padded_between_transposes, tmp_path):
     add_known(tmp_path / "known.toml", [finding])
     known = read_known(tmp_path / "known.toml")
     assert [entry.signature for entry in known] == [finding.signature, *finding.aliases]
+
+
+def test_an_operator_and_the_basic_one_that_it_is_built_on(worker):
+    text = "g (int64[2,1] x) => (int64{} y) {{ y = {}(x) }}"
+    forms = ("", 'Einsum<equation = "ab->">'), ("[1,1]", "ReduceSum")
+    cases = [case_from(text.format(*form), x=[2**53, 1]) for form in forms]
+    assert len(signatures(cases, worker("onnxruntime"), "none")) == 1
+
+
+def test_the_core_of_an_operator_computes_what_it_does():
+    text = (
+        "g (float[2,5] x) => (float[5,2] y) <int64[2] to = {2,5}> { y = CenterCropPad<axes = [-1,0]>(x, to) }"
+    )
+    case = case_from(text, x=range(10))
+    (core,) = (make() for make in basic_operators(case))
+    assert [node.op_type for node in core.model.graph] == ["Pad"]
+    assert core.outputs.widest[0].value.tolist() == case.outputs.widest[0].value.tolist()
+
+
+def test_a_rewrite_that_overlooks_an_attribute_whether_shape_or_values_suffer(worker):
+    text = """g (float[2,{0}] x, float[1] w) => (float[2,2] y) <float two = {{2}}, float tiny = {{1e-5}}>
+        {{ p = Pow(x, two) m = ReduceMean<axes = [1], keepdims = 0>(p) a = Add(m, tiny) s = Sqrt(a)
+           d = Div(x, s) y = Mul(d, w) }}"""
+    cases = [case_from(text.format(n), 13, x=range(1, 2 * n + 1), w=[1]) for n in (1, 2)]
+    assert len(rows(GraphKind(), cases, worker("onnxruntime"), "extended")) == 1

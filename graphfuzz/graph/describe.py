@@ -103,7 +103,8 @@ def outline(case: GraphCase) -> Outline:
     text, first = ", ".join(sorted(parts)), steps[0].node
     if len(case.run.plan.steps) > 1:
         inner = (node for node in nested_nodes(first) if node.op_type not in ("Constant", *STAND_INS))
-        return Outline(text, source=next(inner, first).op_type)
+        conditions = sum(len(_telling_attributes(step)) for step in steps)
+        return Outline(text, conditions, source=next(inner, first).op_type)
     return Outline(text, len(_telling_attributes(steps[0])), is_plain=text == first.op_type)
 
 

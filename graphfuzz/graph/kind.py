@@ -61,6 +61,7 @@ class GraphKind:
             structure.drop_nodes,
             structure.inline_bodies,
             structure.simplify_operators,
+            structure.basic_operators,
             details.drop_attributes,
             details.oldest_opset,
         )

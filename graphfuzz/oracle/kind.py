@@ -32,7 +32,7 @@ class Outline(NamedTuple):
     """A reduced case in a few words that leave out its shapes, and its dtypes where they do not matter."""
 
     text: str
-    conditions: int = 0  # for a single node: how many attributes it takes to make it fail
+    conditions: int = 0  # how many attributes it takes to make it fail
     is_plain: bool = False  # a single node that needs no attribute and no special dtype
     source: str = ""  # of several nodes: the operator that the others follow from
 

@@ -16,7 +16,10 @@ def blame(case: Checkable, worker: Worker, level: str, suspect: str = "") -> lis
     def cured_without(passes: Sequence[str]) -> bool:
         return not check(case, worker, level, passes).verdict.is_finding
 
-    if passes := sorted(worker.optional_passes(level), key=lambda name: name != suspect):
+    below = dict(zip(worker.release.levels[1:], worker.release.levels)).get(level)
+    # Where the level below is sound, its passes mostly just prepare what a new one gets wrong.
+    older = set(worker.optional_passes(below)) if below else set()
+    if passes := sorted(worker.optional_passes(level), key=lambda name: (name != suspect, name in older)):
         cure = smallest_cure(passes, cured_without) if cured_without(passes) else []
         return cure if len(cure) <= _LONGEST_CURE else []
     program = case.program(worker.backend.language)

@@ -12,7 +12,7 @@ def signature(result: Result, culprit: Sequence[str], outline: Outline) -> str:
     seen, what, outcome = symptom(result), outline.text, result.outcome
     misshapen = result.verdict == Verdict.ERROR or seen == "wrong shape"
     in_importer = result.verdict == Verdict.ERROR and outcome.stage == "import"
-    if not culprit and outline.conditions >= (1 if misshapen else 2):
+    if not culprit and not outline.source and outline.conditions >= (1 if misshapen else 2):
         seen = "mishandled"  # which shows as an error for some shapes, and as a wrong result for others
     elif culprit and result.verdict == Verdict.CRASH:
         seen, what = "crash", ""  # which signal, and with which bystanders, hangs on the state of the heap
@@ -35,6 +35,8 @@ def kinship(result: Result, culprit: Sequence[str], outline: Outline) -> str:
     rewrite = f"{' + '.join(culprit)} | {outline.text}"
     if throws and outcome.stage == "import" and outcome.place:
         return f"{seen} | {outcome.place}"  # whatever fed the operator that it could not read
+    if culprit and outline.conditions and result.verdict == Verdict.WRONG_RESULT:
+        return rewrite  # it overlooks an attribute, which spoils the shape or only the values
     if culprit and (seen == "wrong shape" or (throws and outcome.stage == "run")):
         return rewrite  # a wrong shape shows, or else makes a later node throw
     if culprit and seen in ("wrong value", SELF_MADE):

@@ -60,6 +60,10 @@ class Operator:
         """Settings that say the same more plainly, for reduction. None drops one."""
         return {}
 
+    def cores(self, c: Call) -> list[tuple[str, int, dict[str, list[int]]]]:
+        """Basic operators that it is built on, for reduction: each with an operand and static operands."""
+        return []
+
     def result_dtype(self, c: Call, output: int) -> DataType | None:
         """Only needed where the schema does not settle it."""
         return None

@@ -9,6 +9,7 @@ from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.reference.control_flow import unfolds
 from graphfuzz.graph.reference.plan import Step
 from graphfuzz.graph.shrink.editor import Edit, Editor, Refused, edit
+from graphfuzz_operators import OPERATORS
 
 # What stands in for a node that a fault needs only to be there, simplest first.
 STAND_INS = ("Identity", "Neg", "Abs", "Not")
@@ -153,7 +154,30 @@ def _stand_in(editor: Editor, step: Step, name: str, operand: ir.Value | None) -
         raise Refused
     if operand is None:
         source = editor.leaf(-array if name == "Neg" else ~array if name == "Not" else array, constant=False)
-    old, node = editor.value(result), ir.Node("", name, [source], name=step.node.name)
+    _replace(editor, step, result, ir.Node("", name, [source], name=step.node.name))
+
+
+def basic_operators(case: GraphCase) -> list[Edit]:
+    """A fault of a basic operator also shows in those that compilers build on it."""
+    return [
+        edit(case, _to_core, step, *core)
+        for step in case.run.plan.steps
+        if step.op and (call := step.bind(case.run.cells)[0])
+        for core in step.op.cores(call)
+    ]
+
+
+def _to_core(editor: Editor, step: Step, name: str, index: int, static: dict[str, list[int]]) -> None:
+    signature, operand = OPERATORS[name].signature(step.opset), step.operands[index]
+    if signature is None or operand is None:
+        raise Refused
+    leaves = {key: editor.leaf(np.array(value, np.int64), constant=True) for key, value in static.items()}
+    inputs = [editor.value(operand), *(leaves.get(parameter.name) for parameter in signature.inputs[1:])]
+    _replace(editor, step, step.node.outputs[0], ir.Node("", name, inputs, name=step.node.name))
+
+
+def _replace(editor: Editor, step: Step, result: ir.Value, node: ir.Node) -> None:
+    old = editor.value(result)
     editor.graph.insert_after(editor.node(step), node)
     editor.redirect(old, node.outputs[0])
     outputs = [node.outputs[0] if value is old else value for value in editor.graph.outputs]

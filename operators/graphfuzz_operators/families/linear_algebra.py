@@ -158,6 +158,9 @@ class Einsum(SumOfProducts):
     def compute(self, c: Call, *operands: Tensor) -> Tensor:
         return torch.einsum(c.equation, *operands).clone()
 
+    def cores(self, c: Call) -> list[tuple[str, int, dict[str, list[int]]]]:
+        return [("ReduceSum", index, {}) for index in range(len(c.operands))]
+
     def terms(self, c: Call) -> int:
         sizes, _, result = self.indices_of(c, [operand.shape for operand in c.operands if operand])
         return prod(size for letter, size in sizes.items() if letter not in result) + len(c.operands)

@@ -101,6 +101,14 @@ class CenterCropPad(Movement):
         c.require(len(axes) == len(c.shape))
         return tuple(dict(zip(axes, c.shape)).get(axis, dim) for axis, dim in enumerate(x))
 
+    def margins(self, c: Call, x: Shape) -> list[tuple[int, int]]:
+        growth = [new - old for old, new in zip(x, self.shape(c, x))]
+        return [(int(total / 2), total - int(total / 2)) for total in growth]
+
     def compute(self, c: Call, x: Tensor) -> Tensor:
-        growth = [new - old for old, new in zip(x.shape, self.shape(c, tuple(x.shape)))]
-        return pad_spatial(x, [(int(total / 2), total - int(total / 2)) for total in growth]).clone()
+        return pad_spatial(x, self.margins(c, tuple(x.shape))).clone()
+
+    def cores(self, c: Call) -> list[tuple[str, int, dict[str, list[int]]]]:
+        margins = self.margins(c, c.operand(0).shape)
+        axes = list(c.axes or range(len(margins)))
+        return [("Pad", 0, {"pads": [margins[axis][end] for end in (0, 1) for axis in axes], "axes": axes})]
