@@ -266,3 +266,12 @@ def test_a_rewrite_that_overlooks_an_attribute_whether_shape_or_values_suffer(wo
            d = Div(x, s) y = Mul(d, w) }}"""
     cases = [case_from(text.format(n), 13, x=range(1, 2 * n + 1), w=[1]) for n in (1, 2)]
     assert len(rows(GraphKind(), cases, worker("onnxruntime"), "extended")) == 1
+
+
+def test_a_rewrite_that_also_ignores_the_order_of_operands_has_two_faults(worker):
+    text = """g (float[1,2] x, float e, float[2] w, float[2] b) => (float[1,2] y) <float tiny = {{0.5}}>
+        {{ m = ReduceMean<axes = [1]>(x) c = Sub(x, m) p = Pow(c, e) v = ReduceMean<axes = [1]>(p)
+           a = Add(v, tiny) s = Sqrt(a) d = Div({}) t = Mul(d, w) y = Add(t, b) }}"""
+    forms = ("c, s", 4), ("s, c", 2)
+    cases = [case_from(text.format(order), 17, x=[1, 5], e=e, w=[1, 1], b=[0, 0]) for order, e in forms]
+    assert len(rows(GraphKind(), cases, worker("onnxruntime"), "basic", seconds=0)) == 2

@@ -108,7 +108,7 @@ class Backend:
         return self.build(model, level, []), {}
 
     def optional_passes(self, level: str) -> list[str]:
-        """What `build` can disable. Of those new at a level that would cure a fault, the earliest is blamed."""
+        """What `build` can disable. Of a level's new passes, the earliest that cures is blamed."""
         return []
 
     def bisect(self, level: str, is_good: Callable[[], bool]) -> list[str]:

@@ -60,7 +60,7 @@ def essence(case: GraphCase, exact: bool) -> frozenset[str]:
 def _traits(case: GraphCase, output: str, names: Callable[[Step], set[str]]) -> frozenset[str]:
     plan = case.run.plan
     behind = {value for value in plan.graph.outputs if output.removesuffix(InTurn.SUFFIX) in ("", value.name)}
-    essential, found = set(_essential(case)), set()
+    essential, found = _essential(case), set()
     for step in reversed(plan.steps):
         if behind.isdisjoint(step.node.outputs):
             continue
@@ -76,6 +76,7 @@ def _traits(case: GraphCase, output: str, names: Callable[[Step], set[str]]) -> 
         facts += [f"result {i}" for i in range(1, len(step.node.outputs))]
         producers = (value.producer() for value in step.reads if value not in plan.constants)
         facts += [f"after {node.op_type}" for node in producers if node and node.op_type not in STAND_INS]
+        facts += [order] if (order := _order(step, essential)) else []
         if step in essential:
             found |= {f"{name} {fact}".strip() for name in names(step) for fact in facts}
     return frozenset(found)
@@ -86,11 +87,7 @@ def outline(case: GraphCase) -> Outline:
     steps, parts = _essential(case), set()
     for step in steps:
         name, notes = step.node.op_type, _telling_attributes(step)
-        feeders = [
-            other.node.op_type for value in step.operands for other in steps if value in other.node.outputs
-        ]
-        if name in _ORDERED and len(feeders) == 2:
-            notes.append(f"{feeders[0]} by {feeders[1]}")
+        notes += [order] if (order := _order(step, steps)) else []
         if len(steps) == 1 and step.op and step.operands:
             lead = step.operands[step.op.lead]
             dtype = _broad(case.run.cells[lead].dtype) if lead is not None else ""
@@ -156,6 +153,13 @@ def _drawing(case: GraphCase) -> dict[str, Any]:
 def _essential(case: GraphCase) -> list[Step]:
     steps = case.run.plan.steps
     return [step for step in steps if step.node.op_type not in STAND_INS] or steps
+
+
+def _order(step: Step, among: Sequence[Step]) -> str:
+    """Such as "Sub by Sqrt", if the order matters and both operands are computed among these steps."""
+    operands = step.operands if step.node.op_type in _ORDERED else ()
+    feeders = [other.node.op_type for value in operands for other in among if value in other.node.outputs]
+    return " by ".join(feeders) if len(feeders) == 2 else ""
 
 
 def _telling_attributes(step: Step) -> list[str]:
