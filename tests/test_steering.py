@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from graphfuzz.campaign.steering import feature_weights
+from graphfuzz.campaign.steering import feature_weights, suspects
 from graphfuzz.graph.generate.generator import generate
 from graphfuzz.graph.generate.options import Menu, Options
 from support import case_from
@@ -26,6 +26,14 @@ def test_a_declined_mode_is_dropped_and_the_operator_is_not():
     learned = modes(feature_weights(Counter({unit: 90}), Counter({unit: 10, mode: 10})))
     assert modes({})[mode] > 5
     assert (learned[unit], learned[mode]) == (60, 0)
+
+
+def test_a_refusal_that_names_no_node_is_held_against_what_has_run_least():
+    case = case_from("g (float x) => (float y) { t = Neg(x) y = Abs(t) }", x=1)
+    neg, absolute = "Neg-13:float32", "Abs-13:float32"
+    assert suspects(case, "", Counter({neg: 900, absolute: 2})) == {absolute}
+    assert suspects(case, "", Counter({absolute: 2})) == {neg}
+    assert suspects(case, "Neg", Counter({neg: 900})) == {neg}
 
 
 def test_the_reasons_for_not_judging_are_counted_and_shown(cli, tmp_path):

@@ -3,7 +3,7 @@
 import gc
 import time
 import traceback
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
@@ -37,7 +37,7 @@ class Job(ExitStack, Generic[C]):
         super().__init__()
         self.settings = settings
         self.kind = kind
-        self._supported: dict[str, set[str]] = defaultdict(set)  # features, by backend
+        self._supported: dict[str, Counter[str]] = defaultdict(Counter)  # features, by backend
         self._seen: dict[str, set[str]] = defaultdict(set)  # signals, by backend
         workers = self.enter_context(open_workers(settings.targets(), settings.limits(), scratch))
         self._twins: dict[Worker, Worker] = {}

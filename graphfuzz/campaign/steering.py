@@ -1,7 +1,6 @@
 """Steering generation away from what a backend declines, and from faults that keep recurring."""
 
 from collections import Counter
-from collections.abc import Collection
 from random import Random
 
 from graphfuzz.campaign.tasks import Knowledge
@@ -22,12 +21,14 @@ def feature_weights(supported: Counter[str], declined: Counter[str]) -> dict[str
     }
 
 
-def suspects(case: Case, place: str, supported: Collection[str]) -> set[str]:
+def suspects(case: Case, place: str, supported: Counter[str]) -> set[str]:
     """The features to hold a refusal against."""
     if place and (named := case.features(place)):
         return named
     # The compiler names no node, or one that it made itself in expanding an operator.
-    unproven = {feature for feature in case.features() if feature not in supported}
+    features = sorted(case.features(), key=lambda feature: (supported[feature], feature))
+    # One that has run only a few times may have been folded away each time.
+    unproven = {feature for feature in features if not supported[feature]} or set(features[:1])
     return unproven if len(unproven) <= _MOST_SUSPECTS else set()
 
 
