@@ -14,6 +14,7 @@ from graphfuzz.graph.generate.generator import generate
 from graphfuzz.graph.generate.grow import Grower
 from graphfuzz.graph.generate.options import Menu, Options
 from graphfuzz.graph.generate.patterns import PATTERNS
+from graphfuzz.graph.generate.planter import Planter
 from graphfuzz.graph.generate.recipe import write_recipe
 from graphfuzz.graph.reference.search import search
 from graphfuzz.oracle.check import check
@@ -131,3 +132,11 @@ def test_onnx_runtime_passes_some_graph_with(trait, cases, worker):
         check(case, worker("onnxruntime"), "all").verdict == Verdict.PASS
         for case in filter(has_it, candidates)
     )
+
+
+def test_a_node_has_no_more_results_than_its_operator():
+    g = Planter(Grower(Random(0), Options()), FLOAT, None)
+    x = g.other((1, 1, 2))
+    assert len(g.MaxPool(x, kernel_shape=[1], outputs=2)) == len(g.Split(x, axis=2, split=[1, 1], outputs=2))
+    with pytest.raises(Invalid):
+        g.AveragePool(x, kernel_shape=[1], outputs=2)

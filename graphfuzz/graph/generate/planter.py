@@ -131,6 +131,8 @@ class Planter:
             op.static, [slot.dtype if slot else None for slot in operands], request.settings
         ):
             raise Invalid
+        if request.outputs > len(signature.outputs) and signature.outputs[-1].option != "Variadic":
+            raise Invalid  # a near miss has put a sibling in, such as AveragePool for MaxPool with indices
         lead = operands[op.lead] if operands else None
         unit = feature(op, self.opset, lead.dtype) if lead else op.name
         if (lead and lead.dtype not in op.dtypes) or not self.graph.keeps(unit):
