@@ -53,13 +53,15 @@ def seconds_for(*arguments: object) -> float:
 
 def measure(path: Path) -> dict[str, float]:
     cases = read_summary(path).cases
-    return {
+    figures = {
         "cases": cases,
         "database MB": round((path / DATABASE).stat().st_size / 2**20, 1),
         "report": seconds_for("report", path),
         "report --html": seconds_for("report", path, "--html", path.with_suffix(".html")),
-        "resume for one case": seconds_for("fuzz", "-o", path, "--cases", cases + 1, "--no-triage"),
+        "resume for ten cases": seconds_for("fuzz", "-o", path, "--cases", cases + 10, "--no-triage"),
     }
+    assert read_summary(path).cases > cases, "the resumed campaign ran no case"
+    return figures
 
 
 if __name__ == "__main__":
