@@ -225,3 +225,13 @@ def test_reduction_keeps_an_opset_that_has_the_mode(mode, oldest):
     text = f'g (float[2] x) => (float[3] y) <int64[2] p = {{1, 0}}> {{ y = Pad<mode = "{mode}">(x, p) }}'
     (lower,) = oldest_opset(case_from(text, 23, x=[1, 2]))
     assert lower().model.opset_imports[""] == oldest
+
+
+def test_a_crash_is_blamed_on_the_pass_that_did_the_damage(worker):
+    """On onnxruntime 1.32.0, where NchwcTransformer is the first to walk into it."""
+    text = """g (int64[1,1,1] x, float[1] v) => (float[1,1] y)
+        { t = Transpose<perm = [1,0,2]>(x) c = Cast<to = 1>(t) y = MatMul(c, v) }"""
+    case = case_from(text, 13, x=[1], v=[1])
+    assert diagnose(GraphKind(), case, worker("onnxruntime"), "layout", 0).culprit == [
+        "MatmulTransposeFusion"
+    ]

@@ -10,7 +10,7 @@ from graphfuzz.sandbox.worker import Worker
 _LONGEST_CURE = 4
 
 
-def blame(case: Checkable, worker: Worker, level: str, suspect: str = "") -> list[str]:
+def blame(case: Checkable, worker: Worker, level: str, suspect: str = "", crashed: bool = False) -> list[str]:
     """Empty if disabling passes does not cure it. A `suspect`, which the error names, is tried first."""
 
     def cured_without(passes: Sequence[str]) -> bool:
@@ -18,7 +18,8 @@ def blame(case: Checkable, worker: Worker, level: str, suspect: str = "") -> lis
 
     below = dict(zip(worker.release.levels[1:], worker.release.levels)).get(level)
     # Where the level below is sound, its passes mostly just prepare what a new one gets wrong.
-    older = set(worker.optional_passes(below)) if below else set()
+    # But a crash is as often a new pass walking into the damage that an older one left.
+    older = set(worker.optional_passes(below)) if below and not crashed else set()
     if passes := sorted(worker.optional_passes(level), key=lambda name: (name != suspect, name in older)):
         cure = smallest_cure(passes, cured_without) if cured_without(passes) else []
         return cure if len(cure) <= _LONGEST_CURE else []

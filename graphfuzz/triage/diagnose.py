@@ -7,6 +7,7 @@ from typing import Generic
 
 from graphfuzz.oracle.check import Result, Untranslatable, check
 from graphfuzz.oracle.kind import C, Case, Kind
+from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.blame import blame
 from graphfuzz.triage.reduce import reduce
@@ -41,7 +42,7 @@ def diagnose(kind: Kind[C], case: C, worker: Worker, level: str, seconds: float)
     if reduced is None:
         return None
     smallest, result = reduced
-    culprit = blame(smallest, worker, result.level, result.outcome.place)
+    culprit = blame(smallest, worker, result.level, result.outcome.place, result.verdict == Verdict.CRASH)
     families = list(dict.fromkeys(map(worker.backend.pass_family, culprit)))
     name = signature(result, families, kind.outline(smallest))
     return Diagnosis(case, smallest, result, culprit, name, tuple(echoes))
