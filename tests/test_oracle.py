@@ -287,3 +287,11 @@ def test_quantizing_all_zeros_gives_zeros():
     text = "g (float[2] x) => (uint8[2] y) { y, scale, zero = DynamicQuantizeLinear(x) }"
     assert verdict_on(case_from(text, x=[0, 0]), [0, 0]) == PASS
     assert verdict_on(case_from(text, x=[0, 0]), [255, 255]) == WRONG
+
+
+def test_what_follows_from_a_vanished_value_is_kept():
+    """The middle element is largest where m is near zero, and its own rounding straddles zero too."""
+    text = """g (float x, float k, float[3] w) => (float[3] y)
+        { s = Sigmoid(x) m = Mul(s, k) z = Mul(m, w) y = Softmax(z) }"""
+    case = case_from(text, x=-30, k=1e13, w=[-3.3, -2.7, 4.2])
+    assert verdict_on(case, [1 / 3] * 3) != WRONG

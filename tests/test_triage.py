@@ -235,3 +235,26 @@ def test_a_crash_is_blamed_on_the_pass_that_did_the_damage(worker):
     assert diagnose(GraphKind(), case, worker("onnxruntime"), "layout", 0).culprit == [
         "MatmulTransposeFusion"
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "level", "guilty"),
+    [
+        (
+            """g (int8 x) => (float y) <float s = {0.5}, int8 z = {5}>
+            { d = DequantizeLinear(x, s, z) y = Transpose(d) }""",
+            "extended",
+            "QDQS8ToU8Transformer",  # given the QuantizeLinear that QDQPropagationTransformer put in
+        ),
+        (
+            """g (float16[2,2,2] a, float16[2] w) => (float16[2,2,2] y) <float16[1] b = {15360}>
+            { s = Add(a, a) n = LayerNormalization(s, w, b) y = Neg(n) }""",
+            "all",
+            "SkipLayerNormFusion",  # run again once this level's own pass has widened the constants
+        ),
+    ],
+)
+def test_a_pass_that_only_lets_another_fire_is_not_blamed(text, level, guilty, worker):
+    """On onnxruntime 1.32.0."""
+    case = case_from(text, 22, x=1, a=range(8), w=[1, 2])
+    assert blame(case, worker("onnxruntime"), level) == [guilty]

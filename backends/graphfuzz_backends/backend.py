@@ -108,8 +108,12 @@ class Backend:
         return self.build(model, level, []), {}
 
     def optional_passes(self, level: str) -> list[str]:
-        """What `build` can disable. Of a level's new passes, the earliest that cures is blamed."""
+        """What `build` can disable. Other things equal, the earliest that cures is blamed."""
         return []
+
+    def clears_the_way(self, name: str) -> bool:
+        """Whether a pass mostly just lets others fire. Such passes are blamed last."""
+        return False
 
     def bisect(self, level: str, is_good: Callable[[], bool]) -> list[str]:
         """For a compiler that finds the guilty pass itself, by asking `is_good` in various set-ups."""

@@ -16,8 +16,7 @@ _RULES = """
     ReluQuantRewrite NoopElimination PreShapeNodeElimination CastChainElimination ExpandElimination
     UnsqueezeElimination EliminateSlice EliminateDropout CastElimination EliminateIdentity
 """
-# Clean-ups often only clear the way for the pass that is at fault, so they are blamed last.
-_CLEAN_UP = re.compile("Eliminat|ConstantFolding|ConstantSharing")
+_CLEAN_UP = re.compile("Eliminat|ConstantFolding|ConstantSharing|Fp16Initializer")
 # An ONNX model of one Relu. Its last byte is the opset.
 SMALLEST_MODEL = bytes.fromhex(
     "08073a2d0a0e0a0178120179220452656c753a001201675a0b0a017812060a0408011200620b0a01"
@@ -170,4 +169,7 @@ class OnnxRuntime(Backend):
     def optional_passes(self, level: str) -> list[str]:
         """Read from the log, so that the list is right for any release."""
         names = [] if level == "none" else [*_RULES.split(), *self.traced_build(SMALLEST_MODEL, level)[1]]
-        return sorted(names, key=lambda name: ("RuleBased" in name, bool(_CLEAN_UP.search(name))))
+        return sorted(names, key=lambda name: "RuleBased" in name)
+
+    def clears_the_way(self, name: str) -> bool:
+        return "RuleBased" in name or bool(_CLEAN_UP.search(name))  # a rule is more telling than its holder

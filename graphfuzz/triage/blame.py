@@ -20,7 +20,11 @@ def blame(case: Checkable, worker: Worker, level: str, suspect: str = "", crashe
     # Where the level below is sound, its passes mostly just prepare what a new one gets wrong.
     # But a crash is as often a new pass walking into the damage that an older one left.
     older = set(worker.optional_passes(below)) if below and not crashed else set()
-    if passes := sorted(worker.optional_passes(level), key=lambda name: (name != suspect, name in older)):
+
+    def rank(name: str) -> tuple[bool, bool, bool]:
+        return name != suspect, worker.backend.clears_the_way(name), name in older
+
+    if passes := sorted(worker.optional_passes(level), key=rank):
         cure = smallest_cure(passes, cured_without) if cured_without(passes) else []
         return cure if len(cure) <= _LONGEST_CURE else []
     program = case.program(worker.backend.language)

@@ -203,7 +203,8 @@ class Envelope:
         if self._fixed and len(reruns) > 1:
             # The other reruns jump over zero, where an Abs, a square or a norm has its extreme.
             may_vanish = (reruns.amin(0) < 0) & (reruns.amax(0) > 0)
-            reruns[-1] = reruns[-1].masked_fill(may_vanish, 0)
+            is_further = cell.data.abs() > (reruns[-1] - cell.data).abs()  # or an earlier zero tells more
+            reruns[-1] = reruns[-1].masked_fill(may_vanish & is_further, 0)
         radius = _radius(cell.data, reruns)
         may_overflow = cell.data.abs() + WIDENING * radius > LIMITS[cell.dtype][1]
         self._distrust(value, radius.isnan() | (may_overflow & (radius > 0)))
