@@ -153,7 +153,8 @@ def test_mutants_use_every_construct(mutants):
         "parallel",
         "unroll",
     }
-    assert words >= {"split", "fuse", "reorder", "cache_read", "compute_inline", "compute_at", "rfactor"}
+    steps = {step["do"] for case in mutants for step in case.source.steps}
+    assert steps >= {"split", "fuse", "reorder", "cache_read", "compute_inline", "compute_at", "rfactor"}
 
 
 def test_graphs_give_seeds_unfused_and_fused(worker):
