@@ -8,6 +8,7 @@ import onnx
 import pytest
 import z3
 
+from graphfuzz.errors import CaseError
 from graphfuzz.files import read_folder
 from graphfuzz.graph.generate.control_flow import with_control_flow
 from graphfuzz.graph.generate.generator import generate
@@ -141,3 +142,16 @@ def test_an_invalid_graph_is_not_held_against_a_compiler():
     case = case_from("g (bfloat16 x) => (bfloat16 y) { y = Pow(x, x) }", opset=13, x=2)
     with pytest.raises(AssertionError, match="invalid graph"):
         GraphKind().load(case.files())
+
+
+def test_other_sizes_do_not_change_a_rank():
+    text = """g (float[2] x) => (float[2] y) <int64[2] to = {2,-1}> { r = Reshape(x, to) y = Squeeze(r) }"""
+    for seed in range(8):
+        case = case_from(text, x=[1, 2])
+        assert with_symbolic_dims(case, Random(seed), np.random.default_rng(0), z3.Context()) is None
+
+
+def test_a_range_to_a_vector_is_invalid_and_no_fault_of_ours():
+    text = "g (int64[1] n) => (int64[?] y) <int64 a = {0}, int64 step = {1}> { y = Range(a, n, step) }"
+    with pytest.raises(CaseError, match="Range"):
+        case_from(text, n=[3])

@@ -59,6 +59,8 @@ def with_symbolic_dims(
             return None
     except InputError:  # a computed shape did not follow, or a tensor grew too large
         return None
+    if any(cell.data.ndim != run.cells[value].data.ndim for value, cell in case.run.cells.items()):
+        return None  # a Squeeze without axes, whose result no one shape could declare
     fixed = {value: value.shape for value in case.run.cells}
     _declare(case.run, run)
     second = GraphCase(case.model, {value.name or "": run.cells[value].to_numpy() for value in old}, run=run)

@@ -55,6 +55,7 @@ class Range(Operator):
 
     def shape(self, c: Call) -> Shape:
         c.require(c.delta != 0)
+        c.require(not any(isinstance(bound, list) for bound in (c.start, c.limit, c.delta)))
         return (max(ceil((c.limit - c.start) / c.delta), 0),)
 
     def compute(self, c: Call) -> Tensor:
