@@ -98,11 +98,11 @@ def outline(case: GraphCase) -> Outline:
             notes += ["empty"] * _is_empty(case, step) + ["symbolic"] * case.is_symbolic
         parts.add(name + (f"({', '.join(notes)})" if notes else ""))
     text, first = ", ".join(sorted(parts)), steps[0].node
+    conditions = sum(len(_telling_attributes(step)) for step in steps)
     if len(case.run.plan.steps) > 1:
         inner = (node for node in nested_nodes(first) if node.op_type not in ("Constant", *STAND_INS))
-        conditions = sum(len(_telling_attributes(step)) for step in steps)
         return Outline(text, conditions, source=next(inner, first).op_type)
-    return Outline(text, len(_telling_attributes(steps[0])), is_plain=text == first.op_type)
+    return Outline(text, conditions, is_plain=text == first.op_type)
 
 
 def variant(case: GraphCase) -> str:
