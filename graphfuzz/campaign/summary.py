@@ -13,7 +13,7 @@ from graphfuzz.campaign.modes import DEFAULT
 from graphfuzz.campaign.store import Store
 from graphfuzz.campaign.unconfirmed import Unconfirmed
 from graphfuzz.oracle.verdict import Verdict
-from graphfuzz.triage.finding import Finding
+from graphfuzz.triage.finding import Finding, worst_first
 
 
 @dataclass(frozen=True)
@@ -134,9 +134,7 @@ def summarize(path: Path, store: Store, known: Sequence[Known] | None = None) ->
         seed=store.get("settings", {}).get("seed"),
         seconds=store.get("seconds", 0.0),
         backends=sorted(backends, key=lambda backend: backend.name),
-        findings=sorted(
-            (f for f, entry in matched if not entry), key=lambda f: (f.backend, f.verdict, f.blamed)
-        ),
+        findings=worst_first(f for f, entry in matched if not entry),
         known=[(finding, entry) for finding, entry in matched if entry],
         found_after={finding.id: seconds for finding, seconds in found},
         untriaged=len(store.failures()),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from graphfuzz.oracle.check import Checkable, Result
@@ -40,6 +41,16 @@ class Outline(NamedTuple):
     core: str = ""  # what is left of `text` where a small part of the compiler is to blame
     parts: tuple[str, ...] = ()  # of `text`, one for each operator
     bystanders: tuple[str, ...] = ()  # those parts that a rewrite may merely pass through
+
+
+class Caveat(StrEnum):
+    """Why a fault may matter to few users."""
+
+    UNUSUAL = "unusual"  # it needs such a shape, value or type
+    EXOTIC = "exotic"  # it needs a type that hardly any model has
+    OPT_IN = "opt-in"  # it needs an option, or a pass that does not run by default
+    DELIBERATE = "deliberate"  # the compiler stops at a check of its own
+    DOUBTFUL = "doubtful"
 
 
 C = TypeVar("C", bound=Case)

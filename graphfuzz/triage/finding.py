@@ -1,16 +1,18 @@
 """A finding: one fault, with the smallest case that shows it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
+
+from graphfuzz.triage.severity import Rank, rank
 
 FORMAT = 1  # of finding.json
 LOG_FILE = "log.txt"
 _PRINTED = """
     id path backend version level verdict signature aliases title culprit stage operators variants nodes hits
     detail disputed reproduced attempts mode oracle options stack earlier reduced imported
-    signature_version alias_ids
+    signature_version alias_ids severity severity_reason status note link releases
 """
 
 
@@ -52,7 +54,16 @@ class Finding:
     variants: list[str] = field(default_factory=list)  # the operators and dtypes that it was seen with
     aliases: list[str] = field(default_factory=list)  # the other signatures that it has had
     options: dict[str, Any] = field(default_factory=dict)  # of the compiler
-    script: str = ""  # its repro.py, if that is plain enough to show
+    script: str = ""  # the whole reproduction, which reports show
+    script_runs: dict[str, str] = field(
+        default_factory=dict
+    )  # by file: "" if it failed as stated, or why not
+    pass_diff: str = ""  # the program before and after the culprit
+    diff_caption: str = ""  # what its two sides are
+    definitions: dict[str, str] = field(default_factory=dict)  # links, by operator
+    caveats: dict[str, str] = field(default_factory=dict)  # what it takes that few users do, and of what kind
+    realistic: dict[str, Any] = field(default_factory=dict)  # `text`, `detail` and `comparison` of that form
+    passes_tried: bool | None = None  # an earlier release did not note it
     cure: str = ""  # the backend's words on the culprit
     stack: list[str] = field(default_factory=list)  # of a crash, the innermost frame first
     earlier: int = 0  # how many other programs its process must run first
@@ -61,6 +72,10 @@ class Finding:
     imported: str = ""  # the compiler's file
     signature_version: int = 1
     former_signatures: list[str] = field(default_factory=list)  # the aliases that are of earlier versions
+    status: str = "open"
+    note: str = ""
+    link: str = ""
+    releases: dict[str, Any] = field(default_factory=dict)  # the published ones that have it
 
     def __post_init__(self) -> None:
         self.aliases = sorted({*self.aliases, *self.former_signatures})
@@ -82,6 +97,18 @@ class Finding:
         return [finding_id(self.backend, alias) for alias in self.aliases]
 
     @property
+    def rank(self) -> Rank:
+        return rank(self.verdict, self.detail, self.caveats)
+
+    @property
+    def severity(self) -> str:
+        return self.rank.severity
+
+    @property
+    def severity_reason(self) -> str:
+        return self.rank.reason
+
+    @property
     def blamed(self) -> str:
         return " + ".join(self.culprit) or f"{self.stage}: {', '.join(self.operators)}"
 
@@ -97,13 +124,23 @@ class Finding:
 
     def to_record(self) -> dict[str, Any]:
         """What is stored. Hits and variants are kept elsewhere, and a folder may move."""
-        elsewhere = ("hits", "variants", "aliases", "path")
+        elsewhere = ("hits", "variants", "aliases", "path", "status", "note", "link", "releases")
         record = {key: value for key, value in asdict(self).items() if key not in elsewhere}
-        return {"format": FORMAT, "id": self.id, **record}
+        return {
+            "format": FORMAT,
+            "id": self.id,
+            "severity": self.severity,
+            "severity_reason": self.severity_reason,
+            **record,
+        }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda f: (f.rank.place, f.backend, f.verdict, f.blamed, f.id))
 
 
 @dataclass(frozen=True)
