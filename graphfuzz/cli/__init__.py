@@ -10,7 +10,6 @@ from importlib import metadata
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
 
 from graphfuzz.cli.backends import backends
 from graphfuzz.cli.bisect import bisect
@@ -19,6 +18,7 @@ from graphfuzz.cli.corpus import corpus
 from graphfuzz.cli.einsum import einsum
 from graphfuzz.cli.fuzz import fuzz
 from graphfuzz.cli.gen import gen
+from graphfuzz.cli.help import Command, Commands
 from graphfuzz.cli.known import known
 from graphfuzz.cli.operators import operators
 from graphfuzz.cli.passes import passes
@@ -34,7 +34,7 @@ from graphfuzz.report.terminal import say
 from graphfuzz.sandbox.worker import ONE_THREAD
 
 
-class _Commands(TyperGroup):
+class _Commands(Commands):
     def invoke(self, ctx: Any) -> Any:
         """typer would exit 1 on these errors, which claims a finding."""
         try:
@@ -49,6 +49,7 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -69,7 +70,7 @@ for _command in (
     passes,
     operators,
 ):
-    app.command()(_command)
+    app.command(cls=Command)(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -46,24 +46,31 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2))
 
 
-_BACKEND = "NAME[@RELEASE | @path/to/python][:LEVEL,...]"
+_BACKEND = "NAME[@RELEASE|@PYTHON][:LEVEL,...]"
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Backends = Annotated[
     list[str] | None,
-    Option("-b", "--backend", metavar="BACKEND", help=f"{_BACKEND}; repeat it for more."),
+    Option("-b", "--backend", metavar="BACKEND", help=f"The compiler, as {_BACKEND}. Repeat it for more."),
 ]
 Old = Annotated[str, Option(metavar="BACKEND", help=f"The earlier release, as {_BACKEND}.")]
 New = Annotated[str, Option(metavar="BACKEND", help="The later release.")]
 Mode = Annotated[str | None, Option(metavar="|".join(MODES), help="The kind of case. [default: graph]")]
 Oracles = Annotated[
-    list[str] | None, Option("--oracle", metavar="A,B", help=f"Of {', '.join(choices('oracles'))}; or all.")
+    list[str] | None,
+    Option("--oracle", metavar="A,B", help=f"How to judge: {', '.join(choices('oracles'))}; or all."),
 ]
-Density = Annotated[float | None, Option(metavar="0..1", help="Of an einsum's operands. [default: drawn]")]
+Density = Annotated[
+    float | None, Option(metavar="0..1", help="The share of elements that are not zero. [default: drawn]")
+]
 Patterns = Annotated[
-    list[str] | None, Option("--pattern", metavar="A,B", help=f"Of {', '.join(choices('patterns'))}.")
+    list[str] | None,
+    Option("--pattern", metavar="A,B", help=f"Where those elements lie: {', '.join(choices('patterns'))}."),
 ]
-Jobs = Annotated[int | None, Option("-j", "--jobs", metavar="J", help="[default: the cores, up to 4]")]
+Jobs = Annotated[
+    int | None,
+    Option("-j", "--jobs", metavar="J", help="How many jobs run at once. [default: the cores, up to 4]"),
+]
 Html = Annotated[
     Path | None,
     Option("--html", metavar="FILE", callback=require_file, help="Write one self-contained page."),
@@ -85,7 +92,7 @@ TrustCode = Annotated[
 Timeout = Annotated[
     str | None, Option(metavar="DURATION", help="The limit for one compile and run, such as 30s.")
 ]
-Memory = Annotated[str | None, Option(metavar="SIZE", help="The limit for one worker. [default: 4G]")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="The memory limit for one worker. [default: 4G]")]
 KnownFile = Annotated[
     Path | None, Option("--known", metavar="FILE", help="Findings to count but not report; or `shipped`.")
 ]
@@ -116,13 +123,15 @@ Solver = Annotated[
 
 Inputs = Annotated[
     list[Path] | None,
-    Option(metavar="FILE", help="As .npz, .npy, .pb, .json, .safetensors or .pt; may be repeated."),
+    Option(
+        metavar="FILE", help="The inputs, as .npz, .npy, .pb, .json, .safetensors or .pt; may be repeated."
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,
     Option("--shape", metavar="NAME=SIZES", help="Set a symbolic dim (batch=4) or an input's shape (x=4,3)."),
 ]
-InputSeed = Annotated[int, Option("--seed", min=0, metavar="S", help="For the input search.")]
+InputSeed = Annotated[int, Option("--seed", min=0, metavar="S", help="The seed of the search for inputs.")]
 MaxElements = Annotated[
     int | None, Option(min=1, metavar="N", help=f"The largest tensor to accept. [default: {MAX_ELEMENTS}]")
 ]

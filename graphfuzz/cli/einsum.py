@@ -27,13 +27,15 @@ def einsum(
     backends: common.Backends = None,
     formats: Annotated[
         str | None,
-        Option(metavar="A,B", help="Of the operands, then of the result. [default: several, drawn]"),
+        Option(
+            metavar="A,B", help="The storage of the operands, then of the result. [default: several, drawn]"
+        ),
     ] = None,
     dims: Annotated[str, Option(metavar="i=3,j=5", help="Sizes of indices. [default: 4]")] = "",
     density: common.Density = None,
     patterns: common.Patterns = None,
     inputs: Annotated[list[Path] | None, Option(metavar="FILE", help="Operands, as .npz or .npy.")] = None,
-    seed: Annotated[int, Option(min=0, metavar="S")] = 0,
+    seed: Annotated[int, Option(min=0, metavar="S", help="The seed of the operands and formats.")] = 0,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="Save the cases, for repro and reduce.")
     ] = None,

@@ -22,9 +22,9 @@ def fuzz(
     ] = None,
     time: Annotated[str | None, Option(metavar="DURATION", help="How long to run now, such as 8h.")] = None,
     cases: Annotated[
-        int | None, Option(metavar="N", help="Stop when the campaign has this many in all.")
+        int | None, Option(metavar="N", help="Stop when the campaign has this many cases in all.")
     ] = None,
-    seed: Annotated[int | None, Option(metavar="S", help="[default: random]")] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="The seed of the cases. [default: random]")] = None,
     nodes: common.Nodes = None,
     jobs: common.Jobs = None,
     ray: Annotated[
@@ -38,9 +38,11 @@ def fuzz(
     focus: common.Focus = None,
     solver: common.Solver = None,
     plain: common.Plain = None,
-    max_operands: Annotated[int | None, Option(metavar="N", help="Of an einsum. [default: 4]")] = None,
-    max_rank: Annotated[int | None, Option(metavar="N", help="Of an einsum's tensors. [default: 3]")] = None,
-    max_dim: Annotated[int | None, Option(metavar="N", help="Of an einsum's axes. [default: 6]")] = None,
+    max_operands: Annotated[int | None, Option(metavar="N", help="The most operands. [default: 4]")] = None,
+    max_rank: Annotated[
+        int | None, Option(metavar="N", help="The most axes of a tensor. [default: 3]")
+    ] = None,
+    max_dim: Annotated[int | None, Option(metavar="N", help="The longest axis. [default: 6]")] = None,
     density: common.Density = None,
     patterns: common.Patterns = None,
     triage: Annotated[

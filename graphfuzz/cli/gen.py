@@ -15,8 +15,8 @@ from graphfuzz.sandbox.worker import open_workers
 
 def gen(
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="A new or empty folder.")],
-    cases: Annotated[int, Option(min=1, metavar="N")] = 1,
-    seed: Annotated[int, Option(min=0, metavar="S")] = 0,
+    cases: Annotated[int, Option(min=1, metavar="N", help="How many to write.")] = 1,
+    seed: Annotated[int, Option(min=0, metavar="S", help="The same seed gives the same cases.")] = 0,
     mode: common.Mode = None,
     nodes: common.Nodes = None,
     backends: Annotated[

@@ -21,23 +21,38 @@ def validate(
     backends: common.Backends = None,
     data: Annotated[
         list[Path] | None,
-        Option(metavar="PATH", help=".npz, .npy, .safetensors, .pt, ONNX test data, or a folder of images."),
+        Option(
+            metavar="PATH",
+            help="Samples, as .npz, .npy, .safetensors, .pt, ONNX test data, or a folder of images.",
+        ),
     ] = None,
     ranges: Annotated[
         list[str] | None,
-        Option("--range", metavar="NAME=LOW,HIGH", help="Of an input; with no name, of all floats."),
+        Option(
+            "--range", metavar="NAME=LOW,HIGH", help="The range of an input; with no name, of all floats."
+        ),
     ] = None,
     shapes: common.Shapes = None,
     imagenet: Annotated[bool, Option("--imagenet", help="Normalize images as for ImageNet.")] = False,
-    samples: Annotated[int | None, Option(metavar="N", help="[default: 2 made up, or 8 of the data]")] = None,
-    seed: Annotated[int, Option(min=0, metavar="S")] = 0,
+    samples: Annotated[
+        int | None, Option(metavar="N", help="How many to check. [default: 2 made up, or 8 of the data]")
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="S", help="The seed of the samples.")] = 0,
     relations: Annotated[
         list[str] | None,
-        Option("--relation", metavar="CHAIN", help="Such as 'noise(0.01) >> flip >> same_label'."),
+        Option(
+            "--relation",
+            metavar="CHAIN",
+            help="A relation to check, such as 'noise(0.01) >> flip >> same_label'.",
+        ),
     ] = None,
-    coverage: Annotated[str | None, Option(metavar="|".join(MEASURES), help="Pick samples by this.")] = None,
+    coverage: Annotated[
+        str | None, Option(metavar="|".join(MEASURES), help="Pick samples by this measure of coverage.")
+    ] = None,
     gini: Annotated[bool, Option("--gini", help="Pick near-ties, and run them first.")] = False,
-    candidates: Annotated[int, Option(metavar="N", help="To pick samples from.")] = Options.candidates,
+    candidates: Annotated[
+        int, Option(metavar="N", help="How many to pick samples from.")
+    ] = Options.candidates,
     steps: Annotated[
         str | None, Option(metavar="|".join(METHODS), help="Add samples by gradient steps.")
     ] = None,
