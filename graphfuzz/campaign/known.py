@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,12 @@ class Known:
     def matches_text(self, signatures: Sequence[str], detail: str) -> bool:
         if self.pattern:
             return any(re.search(self.pattern, text) for text in (*signatures, detail))
-        return self.signature.split() in map(str.split, signatures)  # a pasted one may have other spaces
+        return _words(self.signature) in map(_words, signatures)
+
+
+@cache
+def _words(signature: str) -> list[str]:
+    return signature.split()  # a pasted one may have other spaces
 
 
 def first_match(entries: Iterable[Known], finding: Finding) -> Known | None:
@@ -43,10 +49,23 @@ def first_match(entries: Iterable[Known], finding: Finding) -> Known | None:
 
 def known_file(path: Path) -> Path:
     """`shipped` names the faults that graphfuzz has found, unless it names a file."""
-    if path.name != SHIPPED or path.exists():
-        return path
+    return path if path.name != SHIPPED or path.exists() else _shipped_file()
+
+
+def _shipped_file() -> Path:
     package = Path(__file__).parents[1]
     return packed if (packed := package / "known.toml").exists() else package.parent / "faults/known.toml"
+
+
+@cache
+def _shipped() -> list[Known]:
+    return read_known(_shipped_file())
+
+
+def label(finding: Finding) -> None:
+    """Gives it the shipped list's note and link, where its user has given none."""
+    if entry := first_match(_shipped(), finding):
+        finding.note, finding.link = finding.note or entry.note, finding.link or entry.link
 
 
 def read_known(path: Path) -> list[Known]:
@@ -84,13 +103,13 @@ def add_known(path: Path, findings: Sequence[Finding]) -> int:
     new = [finding for finding in findings if not first_match(entries, finding)]
     text = read_text(path) if path.exists() else ""
     for finding in new:
-        note = f"{finding.id}, seen on {finding.version}: {finding.blamed}"
+        note = finding.note or f"{finding.id}, seen on {finding.version}: {finding.blamed}"
         for signature in (finding.signature, *finding.aliases):
             if signature not in finding.former_signatures:
                 text += (
                     f"\n[[known]]\nsignature = {_quoted(signature)}\nversion = {finding.signature_version}\n"
                 )
-                text += f'link = ""\nnote = {_quoted(note)}\n'
+                text += f"link = {_quoted(finding.link)}\nnote = {_quoted(note)}\n"
     write_text(path, text.lstrip("\n"))
     return len(new)
 

@@ -9,11 +9,11 @@ from math import inf
 from graphfuzz.campaign import support_cache
 from graphfuzz.campaign.feedback import Feedback
 from graphfuzz.campaign.folder import SAMPLES, Folder
-from graphfuzz.campaign.known import Known, first_match
+from graphfuzz.campaign.known import Known, label
 from graphfuzz.campaign.modes import DEFAULT
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.store import Store
-from graphfuzz.campaign.summary import findings_in
+from graphfuzz.campaign.summary import LAST_HITS, findings_in, summarize
 from graphfuzz.campaign.tasks import FailingCase, FuzzTask, Knowledge, Report, Task, TriageTask
 from graphfuzz.campaign.unconfirmed import Unconfirmed, as_seen
 from graphfuzz.oracle.kind import Guidance
@@ -124,6 +124,8 @@ class Ledger:
             learned.recalled = support_cache.recalled(learned.release)
         for topic in ("supported", "declined", "hits"):
             self._count(backend, topic, getattr(report, topic))
+        if report.hits:
+            store.set(LAST_HITS, store.get(LAST_HITS, {}) | dict.fromkeys(report.hits, time.time()))
         learned.usage.update(report.supported + report.declined)
         for fault in (*report.own_faults, *report.notes):
             self.folder.write_own_fault(fault)
@@ -186,6 +188,7 @@ class Ledger:
         if report.finding and not self.store.has_finding(report.finding[0].id):
             finding, files = report.finding
             self._learned[failure.backend].found[failure.symptom] += 1
+            label(finding)
             self.folder.write_finding(finding, files | self.render(finding), self.known)
             self.store.add_finding(finding, time.monotonic() - self._born)
         self._book_fingerprints(failure.backend, report)
@@ -201,10 +204,10 @@ class Ledger:
         return True
 
     def _sort_findings(self) -> bool:
-        """Whether any is not known."""
+        """Whether any is neither known nor dealt with."""
         findings = [finding for finding, _ in findings_in(self.store)]
         self.folder.sort_findings(findings, self.known)
-        return any(not first_match(self.known, finding) for finding in findings)
+        return bool(findings and summarize(self.folder.path, self.store, self.known).findings)
 
     def _book_fingerprints(self, backend: str, report: Report) -> None:
         marks = self._learned[backend].fingerprints

@@ -3,17 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphfuzz.campaign.folder import finding_path, is_deleted
-from graphfuzz.campaign.known import Known, first_match
+from graphfuzz.campaign.known import Known, first_match, label
+from graphfuzz.campaign.marks import Mark, Marks
 from graphfuzz.campaign.modes import DEFAULT
 from graphfuzz.campaign.store import Store
 from graphfuzz.campaign.unconfirmed import Unconfirmed
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.triage.finding import Finding, worst_first
+from graphfuzz.triage.status import DEALT_WITH, RETURNED
+
+LAST_HITS = "last hits"  # in the store: by finding, in seconds since 1970
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,39 @@ class Aim(NamedTuple):
     cases: int
 
 
+class Replayed(NamedTuple):
+    """An older finding that the newer campaign did not meet."""
+
+    finding: Finding
+    outcome: str  # in words: how it fails or passes now, or why that is not known
+
+
+@dataclass(frozen=True)
+class Since:
+    """A campaign against an older one. Each fault is in one list; known ones are in none."""
+
+    path: Path  # of the older one
+    new: list[Finding] = field(default_factory=list)
+    returned: list[Replayed] = field(default_factory=list)
+    still_there: list[Replayed] = field(default_factory=list)  # without an outcome if it was met again
+    gone: list[Replayed] = field(default_factory=list)
+    not_replayed: list[Replayed] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        groups = ("still_there", "gone", "not_replayed", "returned")
+        return {"path": str(self.path), "new": [finding.to_json() for finding in self.new]} | {
+            name: [finding.to_json() | {"replay": outcome} for finding, outcome in getattr(self, name)]
+            for name in groups
+        }
+
+
 @dataclass(frozen=True)
 class Summary:
     path: Path
     seed: int | None
     seconds: float
     backends: list[BackendSummary]
-    findings: list[Finding]
+    findings: list[Finding]  # to deal with: those that have returned, then the open ones, worst first
     known: list[tuple[Finding, Known]]
     found_after: dict[str, float]  # seconds, by finding
     untriaged: int  # failing cases that are saved, and wait
@@ -72,9 +102,15 @@ class Summary:
     deleted: Sequence[str] = ()  # findings whose folders are gone
     audited: int = 0  # repeats that were known by a likeness alone, and then reduced as a check
     mistaken: int = 0  # of those, the ones that were another fault
+    marked: Sequence[Finding] = ()  # fixed, duplicate or wont-fix: not in `findings`, and no failures
+    damaged_marks: Sequence[str] = ()  # what is wrong with each file
+    since: Since | None = None
+    sources: Sequence[dict[str, Any]] = ()  # of a merged campaign: each one's `path`, `seed` and `cases`
 
     @property
     def has_failed(self) -> bool:
+        if self.since and self.since.returned:
+            return True
         return bool(self.findings or self.untriaged or any(u.is_crash for u in self.unconfirmed_failures))
 
     @property
@@ -112,18 +148,29 @@ class Summary:
             "mistaken": self.mistaken,
             "graphfuzz_faults": self.own_faults,
             "stopped": self.stopped,
+            "marked": [finding.to_json() for finding in self.marked],
+            "since": self.since and self.since.to_json(),
+            "sources": list(self.sources),
         }
 
 
-def summarize(path: Path, store: Store, known: Sequence[Known] | None = None) -> Summary:
-    """`known` replaces the list that the campaign last ran with."""
+def summarize(
+    path: Path, store: Store, known: Sequence[Known] | None = None, earlier: Sequence[Mark] = ()
+) -> Summary:
+    """`known` replaces the list that the campaign last ran with. `earlier` is from an older campaign."""
     known = [Known(**entry) for entry in store.get("known", [])] if known is None else known
     stored = findings_in(store)
     deleted = [finding.id for finding, _ in stored if is_deleted(path, finding.id)]
     found = [pair for pair in stored if pair[0].id not in deleted]
     for finding, _ in found:
         finding.path = str(finding_path(path, finding.id))
-    matched = [(finding, first_match(known, finding)) for finding, _ in found]
+    marks = Marks(path, [finding for finding, _ in found], earlier)
+    marks.apply(store.get(LAST_HITS, {}))
+    for finding, _ in found:
+        label(finding)
+    # A list of known findings may be older than the fix.
+    matched = [(f, None if f.status == RETURNED else first_match(known, f)) for f, _ in found]
+    listed = sorted(worst_first(f for f, entry in matched if not entry), key=lambda f: f.status != RETURNED)
     unconfirmed = [Unconfirmed(**entry) for entry in store.get("unconfirmed", [])]
     blamed = {name for finding, _ in stored for name in finding.culprit}
     fired, tried = store.counts("focus fired"), store.counts("focus cases")
@@ -134,7 +181,7 @@ def summarize(path: Path, store: Store, known: Sequence[Known] | None = None) ->
         seed=store.get("settings", {}).get("seed"),
         seconds=store.get("seconds", 0.0),
         backends=sorted(backends, key=lambda backend: backend.name),
-        findings=worst_first(f for f, entry in matched if not entry),
+        findings=[finding for finding in listed if finding.status not in DEALT_WITH],
         known=[(finding, entry) for finding, entry in matched if entry],
         found_after={finding.id: seconds for finding, seconds in found},
         untriaged=len(store.failures()),
@@ -152,6 +199,8 @@ def summarize(path: Path, store: Store, known: Sequence[Known] | None = None) ->
         deleted=deleted,
         audited=events["audited"],
         mistaken=events["mistaken"],
+        marked=[finding for finding in listed if finding.status in DEALT_WITH],
+        damaged_marks=marks.damaged,
     )
 
 

@@ -9,6 +9,7 @@ from graphfuzz.campaign.known import add_known
 from graphfuzz.campaign.summary import read_summary
 from graphfuzz.cli import common
 from graphfuzz.report.terminal import counted, say
+from graphfuzz.triage.status import FIXED
 
 
 def known(
@@ -17,7 +18,9 @@ def known(
     json: common.Json = False,
 ) -> None:
     """Add a campaign's findings to a file for --known."""
-    added = add_known(output, read_summary(folder, known=[]).findings)
+    summary = read_summary(folder, known=[])
+    # To know a fixed one would hide its return.
+    added = add_known(output, [*summary.findings, *(f for f in summary.marked if f.status != FIXED)])
     if json:
         common.print_json({"path": str(output), "added": added})
     else:
