@@ -12,7 +12,7 @@ LOG_FILE = "log.txt"
 _PRINTED = """
     id path backend version level verdict signature aliases title culprit stage operators variants nodes hits
     detail disputed reproduced attempts mode oracle options stack earlier reduced imported
-    signature_version alias_ids severity severity_reason status note link releases
+    signature_version alias_ids severity severity_reason status note link releases duplicate_of seen_in
 """
 
 
@@ -76,6 +76,8 @@ class Finding:
     note: str = ""
     link: str = ""
     releases: dict[str, Any] = field(default_factory=dict)  # the published ones that have it
+    duplicate_of: str = ""  # an id
+    seen_in: list[dict[str, Any]] = field(default_factory=list)  # each `campaign` merged, with its `hits`
 
     def __post_init__(self) -> None:
         self.aliases = sorted({*self.aliases, *self.former_signatures})
@@ -124,7 +126,17 @@ class Finding:
 
     def to_record(self) -> dict[str, Any]:
         """What is stored. Hits and variants are kept elsewhere, and a folder may move."""
-        elsewhere = ("hits", "variants", "aliases", "path", "status", "note", "link", "releases")
+        elsewhere: tuple[str, ...] = (
+            "hits",
+            "variants",
+            "aliases",
+            "path",
+            "status",
+            "note",
+            "link",
+            "releases",
+        )
+        elsewhere += ("duplicate_of", "seen_in")
         record = {key: value for key, value in asdict(self).items() if key not in elsewhere}
         return {
             "format": FORMAT,
