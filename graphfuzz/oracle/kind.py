@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from graphfuzz.oracle.check import Checkable, Result
+from graphfuzz.oracle.reproduction import Reproduction
 from graphfuzz.sandbox.history import PastRun
 from graphfuzz.sandbox.worker import Worker
 
@@ -99,6 +100,24 @@ class Scripting(Protocol):
 
     def script(self, case: Any, result: Result, worker: Worker) -> str:
         """Plain source, which reports show. If it is empty, the backend's stages make the script."""
+
+
+@runtime_checkable
+class Reproducing(Protocol):
+    """A kind that writes the short script of a report itself."""
+
+    def reproduction(
+        self, case: Any, result: Result, worker: Worker, culprit: Sequence[str]
+    ) -> Reproduction | None:
+        """Of one run. With None, it is written from the backend's calls, if that can be done."""
+
+
+@runtime_checkable
+class Restating(Protocol):
+    """A kind whose cases may have a form that is shorter to write down."""
+
+    def restated(self, case: Any, result: Result) -> Any | None:
+        """A script shows that form if it fails in the same way."""
 
 
 @runtime_checkable
