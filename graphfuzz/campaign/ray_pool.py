@@ -19,6 +19,7 @@ from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.tasks import Report, Task
 from graphfuzz.errors import InputError, SetupError
 from graphfuzz.sandbox.worker import ONE_THREAD
+from graphfuzz.triage.steps import Step
 
 _PATIENCE_SECONDS = 600  # with no job at all, as while a cluster replaces its nodes
 _CENSUS_SECONDS = 1  # between looks for new nodes
@@ -69,6 +70,7 @@ class RayPool:
             ray.shutdown()
             raise InputError(f"{min(self._on_gpu)} needs a GPU, and the cluster at {settings.ray} has none")
         self.size = 0
+        self.steps: dict[int, Step] = {}  # an actor answers only when its task is done
         self._settings, self._targets = settings, targets
         self._plugins = {f"{n}_{Path(p).name}": Path(p).read_bytes() for n, p in enumerate(settings.plugins)}
         self._actors: dict[int, Any] = {}

@@ -8,6 +8,7 @@ from graphfuzz.oracle.judge import judge
 from graphfuzz.sandbox.outcome import ServiceFailed
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.recurrence import STEADY, Recurrence
+from graphfuzz.triage.steps import announce
 
 # A damaged heap comes and goes with any change, so that almost every pass seems to be needed.
 _LONGEST_CURE = 4
@@ -23,6 +24,7 @@ def blame(
     recurrence: Recurrence = STEADY,
 ) -> list[str]:
     """Empty if disabling passes does not cure it. A `suspect`, which the error names, is tried first."""
+    announce("blaming")
 
     def cured_without(passes: Sequence[str]) -> bool:
         return not recurrence.check(case, worker, level, passes).verdict.is_finding

@@ -22,6 +22,7 @@ from graphfuzz.triage.recurrence import Sighting
 from graphfuzz.triage.script import repro_script
 from graphfuzz.triage.sequence_script import repeated, with_earlier
 from graphfuzz.triage.signature import ANY_PROGRAM, UNREDUCED, VERSION
+from graphfuzz.triage.steps import announce
 from graphfuzz.triage.symptom import symptom
 
 _SHOWN_ELEMENTS = 12
@@ -53,6 +54,7 @@ def document(
     rate: Rate | None = None,
 ) -> tuple[Finding, dict[str, bytes]]:
     """The finding and its files. Without a `rate`, it has failed only in its diagnosis."""
+    announce("writing up")
     case, result, recurrence, rate = (
         diagnosis.case,
         diagnosis.result,

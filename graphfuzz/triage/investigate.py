@@ -11,6 +11,7 @@ from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis, diagnose
 from graphfuzz.triage.recurrence import LEAST_RUNS, STEADY, Sighting, by_repeating, find_recurrence, measure
+from graphfuzz.triage.steps import announce
 from graphfuzz.triage.symptom import symptom
 
 _ATTEMPTS = 3
@@ -59,8 +60,10 @@ def _diagnoses(
 ) -> Iterator[Diagnosis[C]]:
     """As a steady fault, and then by whatever it takes to bring it back."""
     level = sighting.level
+    announce("running it again")
     if _fails_at_once(case, worker, sighting) and (diagnosis := diagnose(kind, case, worker, level, seconds)):
         yield diagnosis
+    announce("trying to bring it back")
     with worker.trials.shortcuts():
         recurrence = find_recurrence(case, worker, sighting)
     deadline = time.monotonic() + _PATIENCE * seconds
@@ -102,6 +105,7 @@ def _fails_at_once(case: C, worker: Worker, sighting: Sighting) -> bool:
 
 def confirm(diagnosis: Diagnosis[C], worker: Worker) -> Rate:
     """In a new process, with the compiler as its users run it."""
+    announce("confirming")
     case, result, recurrence = diagnosis.case, diagnosis.result, diagnosis.recurrence
     if recurrence.runs > 1:
         sighting = Sighting(result.level, symptom(result))

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 from graphfuzz.oracle.kind import C, Case
+from graphfuzz.triage.steps import announce
 
 
 def reduce(
@@ -18,6 +19,7 @@ def reduce(
 
     `foresee` is shown up to `ahead` candidates before any is tried, for a compiler that is cheaper in bulk.
     """
+    announce("reducing", case.size)
     tried = {_digest(case)}
     improved = True
     while improved:
@@ -42,6 +44,7 @@ def reduce(
                         # With as many nodes as before, the earlier edits would only fail again.
                         position = 0 if candidate.size < case.size else place
                         case, edits, improved = candidate, shrinker(candidate), True
+                        announce("reducing", case.size)
                         break
     return case
 
