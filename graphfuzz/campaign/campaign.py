@@ -14,6 +14,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from graphfuzz.campaign.activity import Activity
 from graphfuzz.campaign.folder import Folder
 from graphfuzz.campaign.known import read_known
 from graphfuzz.campaign.ledger import Ledger, Render
@@ -40,7 +41,13 @@ class Observer(Protocol):
     def notice(self, message: str) -> None: ...
 
 
-def run_campaign(path: Path, options: Mapping[str, Any], render: Render, observer: Observer) -> Summary:
+def run_campaign(
+    path: Path,
+    options: Mapping[str, Any],
+    render: Render,
+    observer: Observer,
+    on_activity: Callable[[Activity], None] = lambda _: None,
+) -> Summary:
     """Start a campaign in `path`, or resume it. Options that are not given keep their stored values."""
     stored = _stored_settings(path)
     given = Settings().updated({"mode": stored.get("mode")}).updated(options)
@@ -55,7 +62,7 @@ def run_campaign(path: Path, options: Mapping[str, Any], render: Render, observe
     entries = [entry for seed in given.corpus for entry in mode.corpus_entries(Path(seed), given.trust_code)]
     try:
         with Folder(path) as folder:
-            return _Coordinator(folder, options, entries, render, observer).run()
+            return _Coordinator(folder, options, entries, render, observer).run(on_activity)
     except (OSError, sqlite3.Error) as error:
         raise explained(error, path) or error from None
 
@@ -123,11 +130,12 @@ class _Coordinator:
         self.deaths = 0
         self.losses: Counter[int] = Counter()  # by case
 
-    def run(self) -> Summary:
+    def run(self, on_activity: Callable[[Activity], None]) -> Summary:
         with closing(self._open_pool()) as pool, _stop_signals() as interrupted:
             while not interrupted.is_set() and self._dispatch(pool):
                 for slot, answer in pool.collect(0.2):
                     self._book(slot, answer)
+                on_activity(self.schedule.activity(pool.steps))
                 self.observer.progress(self._summary)
         self.ledger.save(last=True)
         self.ledger.remember_support()

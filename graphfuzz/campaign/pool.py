@@ -16,6 +16,7 @@ from graphfuzz.campaign.tasks import Report, Task
 from graphfuzz.errors import InputError, SetupError, UnsuitedError
 from graphfuzz.sandbox.environment import ONE_THREAD
 from graphfuzz.sandbox.worker import LEAK_CHECK_SECONDS
+from graphfuzz.triage.steps import Step, announced_to
 from graphfuzz_backends.lifeline import die_with_parent
 
 
@@ -31,6 +32,7 @@ class Pool(Protocol):
     """Each slot takes one task at a time. Its answer is a report, or the exception that stopped it."""
 
     size: int
+    steps: dict[int, Step]  # of the slots that triage, as far as the pool hears of them
 
     def slots(self) -> Mapping[int, Collection[str]]:
         """Those that can take tasks now, each with the backends that it cannot run."""
@@ -43,6 +45,7 @@ class Pool(Protocol):
 class LocalPool:
     def __init__(self, size: int, settings: Settings, scratch: Path) -> None:
         self.size = size
+        self.steps: dict[int, Step] = {}
         self._setup = settings, scratch
         self._jobs: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
 
@@ -50,6 +53,7 @@ class LocalPool:
         return dict.fromkeys(range(self.size), ())
 
     def submit(self, slot: int, task: Task) -> None:
+        self.steps.pop(slot, None)
         if slot not in self._jobs:
             self._jobs[slot] = self._start()
         with suppress(ConnectionError):  # `collect` then finds it dead
@@ -57,7 +61,9 @@ class LocalPool:
 
     def collect(self, seconds: float) -> list[tuple[int, Report | Exception]]:
         ready = wait([connection for _, connection in self._jobs.values()], seconds)
-        return [(slot, self._receive(slot)) for slot, (_, pipe) in list(self._jobs.items()) if pipe in ready]
+        heard = [(slot, self._receive(slot)) for slot, (_, pipe) in list(self._jobs.items()) if pipe in ready]
+        self.steps |= {slot: message for slot, message in heard if isinstance(message, Step)}
+        return [(slot, message) for slot, message in heard if not isinstance(message, Step)]
 
     def close(self) -> None:
         for process, _ in self._jobs.values():
@@ -73,7 +79,7 @@ class LocalPool:
         connection.send(self._setup)
         return process, connection
 
-    def _receive(self, slot: int) -> Report | Exception:
+    def _receive(self, slot: int) -> Report | Step | Exception:
         try:
             return self._jobs[slot][1].recv()
         except (EOFError, OSError):
@@ -118,7 +124,7 @@ def serve(descriptor: int, parent: int) -> None:
 def _work(connection: Connection) -> None:
     from graphfuzz.campaign.job import start_job
 
-    with start_job(*connection.recv()) as job:
+    with start_job(*connection.recv()) as job, announced_to(connection.send):
         while True:
             try:
                 connection.send(job.perform(connection.recv()))

@@ -2,14 +2,16 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import inf
 
+from graphfuzz.campaign.activity import Activity, Triaging
 from graphfuzz.campaign.ledger import Ledger
 from graphfuzz.campaign.modes import MODES
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.tasks import FuzzTask, Report, Task, TriageTask
 from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.triage.steps import Step
 
 _TRIAGE_TAIL = 0.06  # the end of a timed run, where triage comes first
 _TRIAGE_SHARE_IF_NEW = 0.5  # a new symptom is most likely a new finding
@@ -57,15 +59,27 @@ class Schedule:
                 self.ledger.next_index = task.indices.start + report.attempts
         return task, seconds
 
+    def activity(self, steps: Mapping[int, Step]) -> Activity:
+        """`steps` are by slot."""
+        triaging = [
+            Triaging(task.failure, time.monotonic() - began, steps.get(slot))
+            for slot, (task, began) in self.running.items()
+            if isinstance(task, TriageTask)
+        ]
+        return Activity(triaging, is_finishing=not self.can_fuzz and len(triaging) == len(self.running))
+
     def judges_nothing(self, backend: str) -> bool:
         cases = self._cases[backend]
         tried = cases >= _GIVE_UP_CASES or (cases >= 50 and self._spent[backend] > _GIVE_UP_SECONDS)
         return tried and not self._judged[backend]
 
     @property
+    def can_fuzz(self) -> bool:
+        return bool(self.backends) and self._cases_left() > 0 and time.monotonic() < self.deadline
+
+    @property
     def has_work(self) -> bool:
-        can_fuzz = bool(self.backends) and self._cases_left() > 0 and time.monotonic() < self.deadline
-        return can_fuzz or any(map(self._can_triage, self.backends))
+        return self.can_fuzz or any(map(self._can_triage, self.backends))
 
     @property
     def needs_an_answer(self) -> bool:

@@ -73,7 +73,7 @@ def fuzz(
         given.pop(name, None)
     folder = Path(given.pop("output", None) or new_campaign_path())
     with Progress() as progress:
-        summary = run_campaign(folder, given, finding_files, progress)
+        summary = run_campaign(folder, given, finding_files, progress, progress.activity)
     if json:
         common.print_json(summary.to_json())
     else:

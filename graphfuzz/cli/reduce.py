@@ -14,7 +14,8 @@ from graphfuzz.files import require_unused, write_folder
 from graphfuzz.oracle.check import Checkable, Result, program_for
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.report.bug_report import finding_files
-from graphfuzz.report.terminal import counted, headline, say
+from graphfuzz.report.progress import TriageProgress
+from graphfuzz.report.terminal import counted, headline, print_finding, say
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.document import triage
 
@@ -50,12 +51,13 @@ def reduce(
             for _, probe, workers in replay.checks(stored, case, replay.workers_for(stored)):
                 for worker in workers:
                     if found is None:
-                        results = recurrence.check_everywhere(probe, [worker])
-                        checked += results
-                        _require_small(path, probe, worker, results)
-                        found = triage(
-                            replay.kind(stored), probe, worker, results, seconds, recurrence.earlier
-                        )
+                        with TriageProgress(f"{path} on {worker.target.label}", stored.mode.unit):
+                            results = recurrence.check_everywhere(probe, [worker])
+                            checked += results
+                            _require_small(path, probe, worker, results)
+                            found = triage(
+                                replay.kind(stored), probe, worker, results, seconds, recurrence.earlier
+                            )
     if found is None:
         verdicts = {result.verdict for result in checked}
         flaky = any(verdict.is_finding for verdict in verdicts)
@@ -72,8 +74,7 @@ def reduce(
     if json:
         common.print_json(finding.to_json())
     else:
-        say(f"{finding.id}: {finding.verdict} at level {finding.level}, blamed on {finding.blamed}")
-        say(f"{headline(finding.detail, 600)}\n\n{finding.text}\n")
+        print_finding(finding)
         before = counted(finding.original_nodes, stored.mode.unit)
         say(f"Reduced from {before} to {finding.nodes}, in {output}")
     common.exit_for_verdicts([Verdict(finding.verdict)])

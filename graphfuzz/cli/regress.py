@@ -83,7 +83,9 @@ def regress(
             given |= {"mode": mode, "oracles": oracles, "nodes": nodes, "options": options, "plain": plain}
             given |= {"operators": operators, "exclude_operators": exclude_operators, "dtypes": dtypes}
             with Progress() as progress:
-                campaign = run_campaign(output or new_campaign_path(), given, finding_files, progress)
+                campaign = run_campaign(
+                    output or new_campaign_path(), given, finding_files, progress, progress.activity
+                )
             say(f"{campaign.path}: {status_line(campaign)}", stderr=True)
             if campaign.interrupted:
                 raise typer.Exit(common.Exit.INTERRUPTED)

@@ -1,18 +1,30 @@
 """Self-contained pages."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from graphfuzz.campaign.summary import Summary
+from graphfuzz.campaign.modes import DEFAULT
+from graphfuzz.campaign.summary import BackendSummary, Summary
 from graphfuzz.oracle.verdict import Verdict
-from graphfuzz.report import figures, terminal
+from graphfuzz.report import figures, labels, terminal
 from graphfuzz.report.validation import extent, share
+from graphfuzz.sandbox.options import spelled
 from graphfuzz.triage.regress import Change, Regressions
 from graphfuzz.validation.result import Validation
 
 _RATE_POINTS = 60
+_DIFF_ROLES = {"+": "added", "-": "removed", "@": "heading"}
+
+
+class _Pass(NamedTuple):
+    name: str
+    findings: int  # that are blamed on it
+    fired: int
 
 
 def _template(name: str) -> Template:
@@ -20,6 +32,10 @@ def _template(name: str) -> Template:
         loader=PackageLoader("graphfuzz.report"), undefined=StrictUndefined, autoescape=True
     )
     environment.filters.update(duration=terminal.duration, layout=figures.layout, thousands="{:,}".format)
+    environment.filters.update(
+        diff_lines=_diff_lines, status_words=labels.status_words, spelled=lambda option: spelled(*option)
+    )
+    environment.tests["web_address"] = lambda link: bool(re.fullmatch(r"(?i)https?://\S+", link))
     return environment.get_template(name)
 
 
@@ -28,7 +44,7 @@ def regress_html(report: Regressions) -> str:
 
 
 def validation_html(validation: Validation) -> str:
-    return _template("validation.html").render(v=validation, share=share, extent=extent)
+    return _template("validation.html").render(v=validation, mode=DEFAULT, share=share, extent=extent)
 
 
 def html(summary: Summary) -> str:
@@ -39,7 +55,25 @@ def html(summary: Summary) -> str:
         remarks=terminal.remarks(summary),
         verdicts=[verdict.value for verdict in Verdict if summary.verdicts[verdict]],
         plots=_plots(summary),
+        tally=labels.tally(summary.findings),
+        known=labels.known_findings(summary),
+        passes=[(backend, _passes(backend, summary)) for backend in summary.backends],
     )
+
+
+def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
+    """Each line of a unified diff, after its role."""
+    for line in diff.splitlines():
+        yield "heading" if line.startswith(("--- ", "+++ ")) else _DIFF_ROLES.get(line[:1], ""), line
+
+
+def _passes(backend: BackendSummary, summary: Summary) -> list[_Pass]:
+    """The guilty ones first, then by how often they fired. None of a backend that does not trace."""
+    names = {*backend.passes_fired, *backend.passes_never_fired}
+    findings = (f for f in (*summary.findings, *labels.known_findings(summary)) if f.id in backend.findings)
+    blamed = Counter(name for finding in findings for name in finding.culprit if names)
+    rows = [_Pass(name, blamed[name], backend.passes_fired[name]) for name in names | blamed.keys()]
+    return sorted(rows, key=lambda row: (-row.findings, -row.fired, row.name))
 
 
 def _plots(summary: Summary) -> list[dict[str, Any]]:

@@ -3,8 +3,10 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from graphfuzz.campaign.summary import Summary
+from graphfuzz.campaign.summary import BackendSummary, Summary
+from graphfuzz.report.labels import RETURNED, annotations
 from graphfuzz.report.terminal import headline
+from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.regress import Change, Regressions
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -12,20 +14,34 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 def junit(summary: Summary) -> str:
     root = Element("testsuites", name="graphfuzz", time=f"{summary.seconds:.1f}")
-    for backend in summary.backends:
+    places = {finding.id: place for place, finding in enumerate(summary.findings)}
+
+    def worst_place(backend: BackendSummary) -> int:
+        return min((places[name] for name in backend.findings if name in places), default=len(places))
+
+    for backend in sorted(summary.backends, key=worst_place):
         suite = SubElement(root, "testsuite", name=backend.title)
         where = {"classname": f"graphfuzz.{backend.name}"}
         SubElement(suite, "testcase", where, name="campaign", time=f"{backend.fuzz_seconds:.1f}")
         for finding in (finding for finding in summary.findings if finding.id in backend.findings):
             test = SubElement(suite, "testcase", where, name=finding.id)
-            failure = SubElement(
-                test, "failure", type=finding.verdict, message=headline(finding.signature, 300)
-            )
-            failure.text = f"{finding.detail}\n\n{finding.text}\n\n{finding.path}"
+            SubElement(test, "failure", type=finding.verdict, message=_message(finding)).text = _text(finding)
         for finding, entry in (pair for pair in summary.known if pair[0].id in backend.findings):
             test = SubElement(suite, "testcase", where, name=finding.id)
             SubElement(test, "skipped", message=f"known: {entry.note} {entry.link}".strip())
     return _serialized(root)
+
+
+def _message(finding: Finding) -> str:
+    returned = f", {RETURNED}" if finding.status == RETURNED else ""
+    return f"[{finding.severity}{returned}] {headline(finding.title, 300)}"
+
+
+def _text(finding: Finding) -> str:
+    form = finding.realistic or {"detail": finding.detail, "text": finding.text}
+    about = [f"Severity: {finding.severity}. {finding.severity_reason}", *annotations(finding)]
+    where = f"Signature: {finding.signature}\nFolder: {finding.path}"
+    return "\n\n".join(["\n".join(about), form["detail"], form["text"], where])
 
 
 def regress_junit(report: Regressions) -> str:

@@ -16,11 +16,14 @@ from graphfuzz.campaign.summary import BackendSummary, Summary
 from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.mode import Mode
 from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.report import labels
 from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.regress import Change, Regressions
+from graphfuzz.triage.severity import HIGH, LOW, MEDIUM
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_PIPED_WIDTH = 200
+_PIPED_WIDTH, _WIDE, _BLAMED_WIDTH = 200, 160, 32
+_SEVERITY_STYLES = {HIGH: "bold red", MEDIUM: "yellow", LOW: "dim"}
 
 
 def console(stderr: bool = False) -> Console:
@@ -117,20 +120,56 @@ def mode_of_campaign(summary: Summary) -> Mode:
     return MODES.get(summary.mode, DEFAULT)  # a later release may have written it
 
 
-def findings_table(findings: Sequence[Finding], mode: Mode = DEFAULT) -> Table:
-    size = f"{mode.unit}s"
-    grid = table("id", "verdict", "blamed", size, "hits", "what", numeric=(size, "hits"))
+def findings_table(findings: Sequence[Finding], mode: Mode = DEFAULT, brief: bool = False) -> Table:
+    """What would be columns on a wide screen goes under the title on a narrow one."""
+    size, is_wide = f"{mode.unit}s", console().width >= _WIDE
+    facts = ("id", "verdict", "blamed", size) if is_wide else ()
+    grid = table("severity", "finding", *facts, "hits", numeric=(size, "hits"))
+    for column in grid.columns:
+        column.no_wrap = column.header not in ("finding", "blamed")
+        column.max_width = _BLAMED_WIDTH if column.header == "blamed" else None
     for finding in findings:
-        what = headline(finding.title, 90) + (" (disputed)" if finding.disputed else "")
-        cells = printable(finding.blamed), str(finding.nodes), str(finding.hits), what
-        grid.add_row(finding.id, coloured(finding.verdict), *cells)
+        title = headline(finding.title, 300) + (" (disputed)" if finding.disputed else "")
+        lines = [Text(title, "bold")]
+        if not brief:
+            lines.append(Text(printable(finding.severity_reason)))
+            lines += [Text(headline(line, 600), "cyan") for line in labels.annotations(finding)]
+        name, blamed = printable(finding.id), headline(finding.blamed)
+        if not is_wide:
+            about = name if brief else f"{name}, {counted(finding.nodes, mode.unit)}, {blamed}"
+            lines.append(Text(about, "dim"))
+        cells = (name, coloured(finding.verdict), blamed, str(finding.nodes)) if is_wide else ()
+        grid.add_row(_severity(finding), Text("\n").join(lines), *cells, f"{finding.hits:,}")
     return grid
+
+
+def _severity(finding: Finding) -> Text:
+    text = Text(finding.severity, _SEVERITY_STYLES[finding.severity])
+    if finding.status == labels.RETURNED:
+        text.append("\n").append(finding.status.upper(), "bold reverse")
+    return text
+
+
+def print_finding(finding: Finding) -> None:
+    console().print(Text(headline(finding.title, 300), "bold"), soft_wrap=True)
+    reason = Text.assemble("Severity: ", _severity(finding), f". {printable(finding.severity_reason)}")
+    console().print(reason, soft_wrap=True)
+    for line in labels.annotations(finding):
+        say(line)
+    say(f"{finding.id}: {finding.verdict} at level {finding.level}, blamed on {finding.blamed}")
+    say(f"{headline(finding.detail, 600)}\n\n{finding.text}\n")
+    if finding.realistic:
+        say(f"It also shows in a realistic form: {headline(finding.realistic['detail'], 600)}")
+        say(f"\n{finding.realistic['text']}\n")
 
 
 def status_line(summary: Summary) -> str:
     rate = summary.cases / max(summary.seconds, 1e-9)
     parts = [f"{counted(summary.cases, 'case')} in {duration(summary.seconds)} ({rate:.1f}/s)"]
-    parts.append(counted(len(summary.findings), "finding"))
+    tally = ", ".join(f"{count} {severity}" for severity, count in labels.tally(summary.findings).items())
+    parts.append(counted(len(summary.findings), "finding") + (f" ({tally})" if tally else ""))
+    returned = sum(finding.status == labels.RETURNED for finding in summary.findings)
+    parts += [f"{returned} RETURNED"] if returned else []
     parts += [f"{len(summary.known)} known"] if summary.known else []
     parts += [f"{summary.untriaged} not triaged"] if summary.untriaged else []
     return ", ".join(parts)
@@ -138,9 +177,9 @@ def status_line(summary: Summary) -> str:
 
 def progress_view(summary: Summary) -> RenderableType:
     latest = sorted(summary.findings, key=lambda finding: summary.found_after[finding.id])[-5:]
-    parts: list[RenderableType] = [status_line(summary), backends_table(summary)]
+    parts: list[RenderableType] = [backends_table(summary)]
     if latest:
-        parts += ["", findings_table(latest, mode_of_campaign(summary))]
+        parts += ["", findings_table(latest, mode_of_campaign(summary), brief=True)]
     return Group(*parts)
 
 
@@ -150,8 +189,8 @@ def print_summary(summary: Summary) -> None:
     if summary.findings:
         console().print("", findings_table(summary.findings, mode_of_campaign(summary)))
     say("")
-    for finding, entry in summary.known:
-        say(f"Known: {finding.id}, {counted(finding.hits, 'hit')}. {entry.note} {entry.link}".rstrip())
+    for finding in labels.known_findings(summary):
+        say(" ".join([f"Known: {finding.id}, {counted(finding.hits, 'hit')}.", *labels.annotations(finding)]))
     for line in remarks(summary):
         say(line)
 

@@ -1,38 +1,66 @@
-const table = document.getElementById("findings");
-const findings = [...table.tBodies];
-const [search, backend, verdict] = ["search", "backend", "verdict"].map((id) => document.getElementById(id));
+const findings = [...document.querySelectorAll("#findings > tbody")];
+const search = document.getElementById("search");
+const menus = [...document.querySelectorAll(".filters select")];
 
 function filter() {
   const words = search.value.toLowerCase().split(/\s+/);
   for (const finding of findings) {
-    const text = [finding.rows[0], ...finding.querySelectorAll("div > pre")].map((part) => part.textContent);
+    const parts = [finding.rows[0], ...finding.querySelectorAll(".searched")];
+    const text = parts.map((part) => part.textContent).join(" ").toLowerCase();
     finding.hidden =
-      !words.every((word) => text.join(" ").toLowerCase().includes(word)) ||
-      ![backend, verdict].every((menu) => ["", finding.dataset[menu.id]].includes(menu.value));
+      !words.every((word) => text.includes(word)) ||
+      !menus.every((menu) => ["", finding.dataset[menu.id]].includes(menu.value));
   }
   const shown = findings.filter((finding) => !finding.hidden).length;
   document.getElementById("shown").textContent = `${shown} of ${findings.length}`;
 }
 
-function sortBy(heading) {
+// Each entry of a sortable table is a tbody. Ties keep the order that the page came in.
+function sortBy(heading, entries) {
   const ascending = heading.getAttribute("aria-sort") !== "ascending";
   for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
-  const key = (finding) => finding.rows[0].cells[heading.cellIndex].textContent;
-  findings.sort((a, b) => key(a).localeCompare(key(b), "en", { numeric: true }) * (ascending ? 1 : -1));
-  table.append(...findings);
+  const key = (entry) => {
+    const cell = entry.rows[0].cells[heading.cellIndex];
+    return cell.dataset.key ?? cell.textContent.trim();
+  };
+  const order = (a, b) => key(a).localeCompare(key(b), "en", { numeric: true }) * (ascending ? 1 : -1);
+  heading.closest("table").append(...[...entries].sort(order));
 }
 
-function toggle(finding) {
-  const details = finding.rows[1];
-  details.hidden = !details.hidden;
-  finding.querySelector("button").setAttribute("aria-expanded", !details.hidden);
+function show(finding, isOpen) {
+  finding.rows[1].hidden = !isOpen;
+  finding.querySelector("button").setAttribute("aria-expanded", isOpen);
 }
 
-for (const control of [search, backend, verdict]) control.addEventListener("input", filter);
-for (const heading of table.tHead.rows[0].cells) heading.addEventListener("click", () => sortBy(heading));
+// navigator.clipboard is missing on a page that a CI server gives out over plain HTTP.
+function copy(button) {
+  getSelection().selectAllChildren(button.closest(".script").querySelector("pre"));
+  const isCopied = document.execCommand("copy");
+  if (isCopied) getSelection().removeAllRanges();
+  button.textContent = isCopied ? "Copied" : "Selected";
+  button.addEventListener("blur", () => (button.textContent = "Copy"), { once: true });
+}
+
+function followAddress() {
+  for (const finding of findings) if (location.hash === `#${finding.id}`) show(finding, true);
+}
+
+for (const table of document.querySelectorAll(".sortable")) {
+  const entries = [...table.tBodies];
+  for (const heading of table.tHead.rows[0].cells) heading.addEventListener("click", () => sortBy(heading, entries));
+}
 for (const finding of findings) {
-  finding.rows[0].addEventListener("click", () => toggle(finding));
-  if (location.hash === `#${finding.id}`) toggle(finding);
+  finding.rows[0].addEventListener("click", (event) => {
+    const isSelecting = !getSelection().isCollapsed && finding.rows[0].contains(getSelection().anchorNode);
+    const isElsewhere = event.target.closest("a") || (isSelecting && !event.target.closest("button"));
+    if (!isElsewhere) show(finding, finding.rows[1].hidden);
+  });
 }
-filter();
+for (const button of document.querySelectorAll(".copy")) button.addEventListener("click", () => copy(button));
+if (search) {
+  for (const control of [search, ...menus]) control.addEventListener("input", filter);
+  filter();
+}
+addEventListener("hashchange", followAddress);
+followAddress();
