@@ -14,6 +14,7 @@ import typer
 from graphfuzz.cli.backends import backends
 from graphfuzz.cli.bisect import bisect
 from graphfuzz.cli.common import Exit, print_json
+from graphfuzz.cli.completion import completion
 from graphfuzz.cli.corpus import corpus
 from graphfuzz.cli.einsum import einsum
 from graphfuzz.cli.fuzz import fuzz
@@ -69,6 +70,7 @@ for _command in (
     backends,
     passes,
     operators,
+    completion,
 ):
     app.command(cls=Command)(_command)
 

@@ -44,6 +44,11 @@ EXAMPLES = {
     "backends": ("backends", "backends -b onnxruntime@build/venv"),
     "passes": ("passes -b onnxruntime",),
     "operators": ("operators --json",),
+    "completion": (
+        "completion bash > ~/.local/share/bash-completion/completions/graphfuzz",
+        "completion zsh > ~/.zfunc/_graphfuzz  # a folder in $fpath",
+        "completion fish > ~/.config/fish/completions/graphfuzz.fish",
+    ),
 }
 _FIRST_STEPS = ("backends", "fuzz --time 10m -o night", "report night --html night.html", "fuzz --help")
 _FEW_FLAGS = 7  # which are easier to read as one list

@@ -81,7 +81,7 @@ def _doing(step: Step, unit: str) -> str:
 
 
 class TriageProgress(ExitStack):
-    """Of the triage that runs in this thread. Another keeps the clock going while a compiler takes its time."""
+    """Of the triage that runs in this thread. Another keeps the clock going meanwhile."""
 
     def __init__(self, name: str, unit: str) -> None:
         super().__init__()

@@ -113,6 +113,26 @@ def backends_table(summary: Summary) -> Table:
         counts = [backend.cases, *(backend.verdicts[verdict] for verdict in seen), findings]
         spent = duration(backend.fuzz_seconds + backend.triage_seconds)
         grid.add_row(printable(backend.title), spent, *(f"{count:,}" for count in counts), *reach(backend))
+    screen = console()
+    fits = (
+        screen.measure(grid, options=screen.options.update_width(10 * _PIPED_WIDTH)).maximum <= screen.width
+    )
+    return grid if fits else _backends_in_words(summary, seen)
+
+
+def _backends_in_words(summary: Summary, verdicts: Sequence[str]) -> Table:
+    """For a screen that has no room for a column each."""
+    grid = table("backend", "results")
+    for backend in summary.backends:
+        findings = sum(finding.id in backend.findings for finding in summary.findings)
+        spent = duration(backend.fuzz_seconds + backend.triage_seconds)
+        counts = [f"{backend.verdicts[v]:,} {v}" for v in verdicts if backend.verdicts[v]]
+        reached = [
+            f"{what}: {n}" for what, n in zip(("passes fired", "functions"), reach(backend)) if n != "-"
+        ]
+        lines = [f"{counted(backend.cases, 'case')} in {spent}, {counted(findings, 'finding')}"]
+        lines += [", ".join(words) for words in (counts, reached) if words]
+        grid.add_row(printable(backend.title), "\n".join(lines))
     return grid
 
 
