@@ -58,6 +58,7 @@ class Backend:
     declined_dtypes: ClassVar[tuple[str, ...]] = ()  # those that a campaign need not draw, such as "float64"
     levels: ClassVar[tuple[str, ...]]  # from the least optimized to the most
     rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
+    opt_in_levels: ClassVar[tuple[str, ...]] = ()  # those with passes that do not run by default
     rare_weight: ClassVar[float] = 0.3
     second_level_share: ClassVar[float] = 1.0  # of a campaign's cases, which run at another level too
     main_level: ClassVar[str] = ""  # at which a campaign runs every case, if not the highest
@@ -93,6 +94,8 @@ class Backend:
     assertions: ClassVar[tuple[str, ...]] = ()
     # Patterns for the limits that it states through a failed check. No other failed check is a refusal.
     checked_limits: ClassVar[tuple[str, ...]] = ()
+    # Patterns for a check that an operator's own code makes on purpose, in a message or a log. It ranks low.
+    operator_checks: ClassVar[tuple[str, ...]] = ()
 
     # Patterns for what says nothing about the fault, in a message or in the place that raised it.
     boilerplate: ClassVar[tuple[str, ...]] = ()

@@ -195,6 +195,7 @@ class OnnxRuntime(Backend):
         r"(?s)(?<=^Nodes in a graph must be topologically sorted).*",
         r"^onnxruntime_inference_collection\.py.*",
     )
+    operator_checks = (r"/cpu/\S+(?<!_helper\.h):\d+ .* was false", r"Status Message: \w+ is not defined for")
     lossy_options = {
         "optimization.enable_gelu_approximation": "GeluApproximation",
         "optimization.enable_cast_chain_elimination": "CastChainElimination",

@@ -147,6 +147,7 @@ class Tvm(Backend):
     namespaces = ("com.microsoft",)
     levels = ("unfused", "fused", "fused-O3", "extra")
     rare_levels = ("fused-O3",)
+    opt_in_levels = ("extra",)
     model_levels = ("fused-O3",)
     timeout = 120.0
     reads_external_data = True
@@ -178,6 +179,7 @@ class Tvm(Backend):
         r"Unsupported input dtype: ",  # of its sorting kernels
         _WHOLE_BYTES,
     )
+    operator_checks = (r'onnx_frontend\.py", line \d+, in _impl_v\d+\n +(assert|raise) ',)
     # After a failure of nvcc, the message starts with the kernels' source.
     reasons: ClassVar[tuple[str, ...]] = (
         r"(?m)^\S+\(\d+\): (?:catastrophic |internal )?error(?: #[\w-]+)?: (.+)",

@@ -7,6 +7,7 @@ from graphfuzz.campaign.tasks import FailingCase
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.triage.finding import LOG_FILE, Finding
 from graphfuzz.triage.signature import UNREDUCED, VERSION
+from graphfuzz.triage.title import gist
 
 
 @dataclass
@@ -38,7 +39,7 @@ def as_seen(failure: FailingCase, version: str, mode: str, seed: str) -> tuple[F
         level=failure.level,
         verdict=failure.verdict,
         signature=f"{backend} | {failure.symptom} | {UNREDUCED.text}",
-        title=f"{failure.symptom}: {UNREDUCED.text}",
+        title=f"{backend} fails on a case that is not reduced: {gist(failure.detail)}",
         culprit=[],
         stage="unknown",
         operators=[],

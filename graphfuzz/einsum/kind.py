@@ -10,6 +10,7 @@ import numpy as np
 
 from graphfuzz.einsum.case import EinsumCase, from_files, levels
 from graphfuzz.einsum.generate import Bounds, mutated, random_einsum
+from graphfuzz.oracle.caveats import Caveats, unusual
 from graphfuzz.oracle.kind import Guidance, Outline
 from graphfuzz.sandbox.worker import Worker
 
@@ -62,6 +63,15 @@ class EinsumKind:
 
     def variant(self, case: EinsumCase) -> str:
         return f"{case.equation} as {','.join(case.formats)}"
+
+    def subject(self, case: EinsumCase) -> str:
+        return f"the einsum {self.variant(case)}"
+
+    def caveats(self, case: EinsumCase, worker: Worker) -> Caveats:
+        return unusual(scalar="" in case.terms, empty=any(not array.size for array in case.arrays))
+
+    def realistic_edits(self, case: EinsumCase, worker: Worker) -> Sequence[_Edit]:
+        return []
 
     def describe(self, case: EinsumCase) -> dict[str, Any]:
         lines = [f"einsum {case.equation}, {case.arrays[0].dtype}, the result as {case.formats[-1]}"]

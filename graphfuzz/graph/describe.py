@@ -75,7 +75,7 @@ def required_traits(case: GraphCase, exact: bool) -> frozenset[str]:
 def _traits(case: GraphCase, output: str, names: Callable[[Node], set[str]]) -> frozenset[str]:
     graph = case.graph
     behind = {value for value in graph.outputs if InTurn.output_name(output) in ("", value)}
-    essential, found = _essential(case), set()
+    essential, found = essential_nodes(case), set()
     for node in reversed(graph.nodes):
         if behind.isdisjoint(node.outputs):
             continue
@@ -104,9 +104,9 @@ def outline(case: GraphCase) -> Outline:
         if "overload" in features:  # a call that reaches the wrong function may fail in any way
             return Outline("function, overload", conditions=2)
         return Outline(", ".join(features))
-    nodes, parts, bystanders = _essential(case), set(), set()
+    nodes, parts, bystanders = essential_nodes(case), set(), set()
     for node in nodes:
-        name, notes = _title(node), _telling_attributes(node)
+        name, notes = _title(node), telling_attributes(node)
         notes += [order] if (order := _order(node, nodes)) else []
         if len(nodes) == 1 and node.op and node.operands:
             lead = node.operands[node.op.lead]
@@ -124,7 +124,7 @@ def outline(case: GraphCase) -> Outline:
         if isinstance(node.op, Elementwise):
             bystanders.add(part)
     text, first = ", ".join(sorted(parts)), nodes[0]
-    conditions = sum(len(_telling_attributes(node)) for node in nodes)
+    conditions = sum(len(telling_attributes(node)) for node in nodes)
     if len(case.graph.nodes) > 1:
         inner = (inner for inner in first.nested() if inner.op_type not in STAND_INS)
         return Outline(
@@ -138,7 +138,7 @@ def outline(case: GraphCase) -> Outline:
 
 
 def variant(case: GraphCase) -> str:
-    return ", ".join(dict.fromkeys(_name(case, node, _exact) for node in _essential(case)))
+    return ", ".join(dict.fromkeys(_name(case, node, _exact) for node in essential_nodes(case)))
 
 
 def describe(case: GraphCase) -> dict[str, Any]:
@@ -187,7 +187,7 @@ def _title(node: Node) -> str:
     return node.operator if node.domain and node.op and onnx.defs.has(node.op_type) else node.op_type
 
 
-def _essential(case: GraphCase) -> Sequence[Node]:
+def essential_nodes(case: GraphCase) -> Sequence[Node]:
     nodes = case.graph.nodes
     return [node for node in nodes if node.op_type not in STAND_INS] or nodes
 
@@ -199,7 +199,7 @@ def _order(node: Node, among: Sequence[Node]) -> str:
     return " by ".join(feeders) if len(feeders) == 2 else ""
 
 
-def _telling_attributes(node: Node) -> list[str]:
+def telling_attributes(node: Node) -> list[str]:
     # `axes` tells something only where reduction could have spelled it away.
     avoidable = node.op is not None and type(node.op).plainer is not Operator.plainer
     incidental = _INCIDENTAL if avoidable else _INCIDENTAL | {"axes"}

@@ -8,7 +8,7 @@ from random import Random
 import onnx
 from cachetools import LRUCache
 
-from graphfuzz.graph import describe
+from graphfuzz.graph import describe, realistic
 from graphfuzz.graph.case import GraphCase, in_turn
 from graphfuzz.graph.corpus import Corpus, pieces
 from graphfuzz.graph.edit import shrink_bodies as bodies
@@ -17,7 +17,7 @@ from graphfuzz.graph.edit import shrink_features as features
 from graphfuzz.graph.edit import shrink_nodes as nodes
 from graphfuzz.graph.edit import shrink_shapes as shapes
 from graphfuzz.graph.edit.editing import Edit
-from graphfuzz.graph.edit.in_step import shrink_later_sizes
+from graphfuzz.graph.edit.in_step import in_step, shrink_later_sizes
 from graphfuzz.graph.edit.special_values import ordinary_values
 from graphfuzz.graph.evaluate.losses import has_bounded_losses
 from graphfuzz.graph.formats.protobuf import passes_checker
@@ -26,6 +26,8 @@ from graphfuzz.graph.generate.options import Generation
 from graphfuzz.graph.generate.sizes import TiledSizes
 from graphfuzz.graph.generator import child, founder, generate, tiled
 from graphfuzz.graph.loading import ModelLoading, load_cases, make_case
+from graphfuzz.graph.subject import subject
+from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.kind import Guidance
 from graphfuzz.oracle.support import supported
 from graphfuzz.sandbox.options import OPTIONS_FILE, CaseOptions, is_number, parse_case_options
@@ -43,6 +45,7 @@ class GraphKind:
     fine_features = staticmethod(describe.fine_features)
     outline = staticmethod(describe.outline)
     variant = staticmethod(describe.variant)
+    subject = staticmethod(subject)
     describe = staticmethod(describe.describe)
     script = staticmethod(torch_script)
 
@@ -97,6 +100,15 @@ class GraphKind:
 
     def required_traits(self, case: GraphCase, exact: bool) -> frozenset[str]:
         return describe.required_traits(case, exact) | _option_traits(case)
+
+    def caveats(self, case: GraphCase, worker: Worker) -> Caveats:
+        return realistic.caveats(case)
+
+    def realistic_edits(self, case: GraphCase, worker: Worker) -> Sequence[Edit]:
+        return [
+            *in_step(realistic.ordinary_types, case),
+            *([] if case.later else realistic.ordinary_shapes(case)),
+        ]
 
     def corpus_entry(self, case: GraphCase) -> str | None:
         return self._corpus.entry(case)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
+from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.check import Checkable, Result
 from graphfuzz.oracle.reproduction import Reproduction
 from graphfuzz.sandbox.history import PastRun
@@ -44,16 +44,6 @@ class Outline(NamedTuple):
     bystanders: tuple[str, ...] = ()  # those parts that a rewrite may merely pass through
 
 
-class Caveat(StrEnum):
-    """Why a fault may matter to few users."""
-
-    UNUSUAL = "unusual"  # it needs such a shape, value or type
-    EXOTIC = "exotic"  # it needs a type that hardly any model has
-    OPT_IN = "opt-in"  # it needs an option, or a pass that does not run by default
-    DELIBERATE = "deliberate"  # the compiler stops at a check of its own
-    DOUBTFUL = "doubtful"
-
-
 C = TypeVar("C", bound=Case)
 
 
@@ -89,6 +79,15 @@ class Kind(Protocol[C]):
 
     def variant(self, case: C) -> str:
         """A reduced case in a few words that tell it from others of the same fault."""
+
+    def subject(self, case: C) -> str:
+        """A reduced case as a title names it."""
+
+    def caveats(self, case: C, worker: Worker) -> Caveats:
+        """What it has that an ordinary program lacks."""
+
+    def realistic_edits(self, case: C, worker: Worker) -> Sequence[Callable[[], C | None]]:
+        """Edits that may leave it with fewer caveats, though larger."""
 
     def describe(self, case: C) -> dict[str, Any]:
         """For reports: `text`, `files` to store beside it, a `drawing`, and the `operators`."""

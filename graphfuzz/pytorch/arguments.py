@@ -28,10 +28,10 @@ def as_recorded(value: Recorded, seed: int) -> str:
     long = [axis for axis in order if shape[axis] > 1]
     if long == sorted(long) and value["values"] is not None:
         return _graded(literal(value["values"], shape, value["dtype"]), value)
-    return _graded(permuted(lambda sizes: _drawn(value, sizes, seed), shape, order), value)
+    return _graded(permuted(lambda sizes: drawn(value, sizes, seed), shape, order), value)
 
 
-def _drawn(value: Recorded, shape: Shape, seed: int, dtype: str = "") -> str:
+def drawn(value: Recorded, shape: Shape, seed: int, dtype: str = "") -> str:
     """Small whole numbers; within the recorded range, where that may matter, as for indices and divisors."""
     low, high = value["range"]
     if low >= 0 or value["dtype"] == "int64":
@@ -46,7 +46,7 @@ def _graded(text: str, value: Recorded) -> str:
     return f"{text}.requires_grad_()" if value["grad"] else text
 
 
-def _with(source: Source, changes: Mapping[int, Sequence[str]]) -> Source:
+def with_arguments(source: Source, changes: Mapping[int, Sequence[str]]) -> Source:
     """`changes` has, for some parameters, the argument of each call."""
     calls = [
         [changes[p][c] if p in changes else text for p, text in enumerate(call)]
@@ -63,7 +63,7 @@ def plain_arguments(source: Source, inspect: Inspect) -> Iterator[Source]:
 
     def plain(place: int, dtype: str = "") -> list[str]:
         return [
-            _graded(_drawn(value, tuple(value["shape"]), place + call, dtype), value)
+            _graded(drawn(value, tuple(value["shape"]), place + call, dtype), value)
             for call, value in enumerate(tensors[place])
         ]
 
@@ -87,8 +87,8 @@ def plain_arguments(source: Source, inspect: Inspect) -> Iterator[Source]:
         },
     ]
     for way in filter(None, ways):
-        yield _with(source, way)
-        yield from (_with(source, {place: way[place]}) for place in way if len(way) > 1)
+        yield with_arguments(source, way)
+        yield from (with_arguments(source, {place: way[place]}) for place in way if len(way) > 1)
     for place, column in enumerate(columns):
         if all(value and "number" in value for value in column):
             numbers = [repr(value["number"]) for value in column]
@@ -97,7 +97,7 @@ def plain_arguments(source: Source, inspect: Inspect) -> Iterator[Source]:
                 tuple(substituted(s, names) for s in part) for part in (source.body, source.outputs)
             )
             yield replace(source.with_prelude(), body=body, outputs=outputs).pruned()
-            yield _with(source, {place: numbers})
+            yield with_arguments(source, {place: numbers})
 
 
 def _count(column: Sequence[Recorded]) -> int:
@@ -146,13 +146,13 @@ def _resized(statement: str, new: Callable[[int], int]) -> str:
 def written_out(source: Source, inspect: Inspect) -> Iterator[Source]:
     """Literals, if every tensor is small enough that the formula for them can go."""
     columns = list(zip(*(call["arguments"] for call in inspect(source))))
-    drawn = [
+    formulas = [
         place for place in range(len(columns)) if any("randint(" in call[place] for call in source.calls)
     ]
-    if drawn and all(
-        value and value.get("values") is not None for place in drawn for value in columns[place]
+    if formulas and all(
+        value and value.get("values") is not None for place in formulas for value in columns[place]
     ):
-        literals = {place: [as_recorded(value, 0) for value in columns[place]] for place in drawn}
-        few = all(_count(columns[place]) <= _WRITTEN_OUT for place in drawn)
+        literals = {place: [as_recorded(value, 0) for value in columns[place]] for place in formulas}
+        few = all(_count(columns[place]) <= _WRITTEN_OUT for place in formulas)
         if few and not any("randint(" in text for texts in literals.values() for text in texts):
-            yield _with(source, literals)
+            yield with_arguments(source, literals)

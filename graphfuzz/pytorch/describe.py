@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphfuzz.oracle.kind import Outline
+from graphfuzz.oracle.phrases import having, listed
 from graphfuzz.pytorch.case import ProgramCase
 from graphfuzz.pytorch.words import family, operators_in, telling
 
@@ -22,9 +23,11 @@ _CIRCUMSTANCES = {
     "NaN or infinity": r"(?<!import )(?<!import inf, )\b(nan|inf)\b",
     "shared memory": r"\bbase\d+\b",
 }
+_PHRASES = {"write": "a write in place", "dynamic": "dynamic shapes", "threads": "several threads"}
+_PHRASES |= {"bool": "booleans", "narrow floats": "16-bit floats", "complex": "complex numbers"}
 
 
-def _circumstances(case: ProgramCase) -> Iterator[str]:
+def circumstances(case: ProgramCase) -> Iterator[str]:
     """What it needs besides its operators and dtypes."""
     yield from (name for name, pattern in _CIRCUMSTANCES.items() if re.search(pattern, case.text))
     if source := case.source:
@@ -43,21 +46,27 @@ def _operators(case: ProgramCase) -> list[str]:
 
 
 def traits(case: ProgramCase, output: str = "") -> frozenset[str]:
-    return frozenset([*map(family, _operators(case)), *_circumstances(case), *_dtypes(case)])
+    return frozenset([*map(family, _operators(case)), *circumstances(case), *_dtypes(case)])
 
 
 def required_traits(case: ProgramCase, exact: bool) -> frozenset[str]:
-    return frozenset([*telling(_operators(case)), *_circumstances(case), *_dtypes(case)])
+    return frozenset([*telling(_operators(case)), *circumstances(case), *_dtypes(case)])
 
 
 def outline(case: ProgramCase) -> Outline:
-    needs = [name for name in _circumstances(case) if name in ("gradients", "dynamic", "shared memory")]
+    needs = [name for name in circumstances(case) if name in ("gradients", "dynamic", "shared memory")]
     operators = telling(_operators(case))
     return Outline(", ".join([*operators, *needs]), core="write" if "write" in operators else "")
 
 
 def variant(case: ProgramCase) -> str:
-    return ", ".join([*sorted(set(_operators(case))), *_circumstances(case), *_dtypes(case)])
+    return ", ".join([*sorted(set(_operators(case))), *circumstances(case), *_dtypes(case)])
+
+
+def subject(case: ProgramCase) -> str:
+    operators = sorted(_operators(case)[::-1], key=lambda name: name == "write")
+    details = [_PHRASES.get(name, name) for name in (*_dtypes(case), *circumstances(case))]
+    return having(listed(_PHRASES.get(name, name) for name in operators) or "a program", details)
 
 
 def describe(case: ProgramCase) -> dict[str, Any]:

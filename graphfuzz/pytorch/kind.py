@@ -6,9 +6,10 @@ from functools import cache, partial
 from typing import Any
 
 from graphfuzz.errors import InputError, SetupError
+from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.kind import Guidance
 from graphfuzz.oracle.mode import CaseSettings
-from graphfuzz.pytorch import arguments, describe, shrink
+from graphfuzz.pytorch import arguments, describe, realistic, shrink
 from graphfuzz.pytorch.case import PROGRAM, ProgramCase, changes_settings
 from graphfuzz.pytorch.generate import catalog
 from graphfuzz.pytorch.generate.draft import Refused
@@ -45,6 +46,7 @@ class ProgramKind:
     required_traits = staticmethod(describe.required_traits)
     outline = staticmethod(describe.outline)
     variant = staticmethod(describe.variant)
+    subject = staticmethod(describe.subject)
     describe = staticmethod(describe.describe)
     script = staticmethod(script)
     replay = staticmethod(replay)
@@ -76,6 +78,12 @@ class ProgramKind:
 
     def finishers(self, worker: Worker) -> Sequence[Callable[[ProgramCase], Sequence[_Edit]]]:
         return [partial(_edits, worker, each) for each in (shrink.tidied, arguments.written_out)]
+
+    def caveats(self, case: ProgramCase, worker: Worker) -> Caveats:
+        return realistic.caveats(case, inspected(worker, case))
+
+    def realistic_edits(self, case: ProgramCase, worker: Worker) -> Sequence[_Edit]:
+        return _edits(worker, realistic.ordinary_shapes, case)
 
     def parts(self, case: ProgramCase) -> Sequence[_Edit]:
         beginnings = shrink.beginnings(case.source, lambda _: []) if case.source else ()

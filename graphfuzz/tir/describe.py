@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from graphfuzz.oracle.caveats import Caveat, Caveats, in_text
 from graphfuzz.oracle.kind import Outline
+from graphfuzz.oracle.phrases import having, listed
 from graphfuzz.tir import ir, lowering
 from graphfuzz.tir.case import TirCase
 
 _ROUTINE = {"+", "-", "*", "not"}  # in almost any function, so they tell no fault from another
+_PHRASES = {"If": "a branch", "Let": "a binding", "Alloc": "a local buffer"}
+_PHRASES |= {kind: f"a {kind} loop" for kind in ("parallel", "vectorized")} | {"unroll": "an unrolled loop"}
 _STEP_FAMILIES = {"reverse_compute_at": "compute_at", "cache_read": "Alloc", "cache_write": "Alloc"}
 
 
@@ -37,6 +41,20 @@ def outline(case: TirCase) -> Outline:
 
 def variant(case: TirCase) -> str:
     return ", ".join(sorted(word for word in _words(case, ir.nodes(case.func)) if " of " not in word))
+
+
+def subject(case: TirCase) -> str:
+    words = (word.partition(":")[0] for word in _words(case, _essential(case)) if " of " not in word)
+    steps = [step["do"] for step in case.source.steps]
+    parts = [_PHRASES.get(word, word) for word in words if word not in {*steps, *_ROUTINE}]
+    return having("a function", parts) + (f", after {listed(steps)}" if steps else "")
+
+
+def caveats(case: TirCase) -> Caveats:
+    stock = {name for name, _ in lowering.stock_passes()}
+    needs = [f"the pass {name}" for name in sorted(_optional_passes(case) - stock)]
+    needs += [f"the option {key} of {name}" for name, options in case.source.passes for key in options]
+    return in_text(describe(case)["text"]) | dict.fromkeys(needs, Caveat.OPT_IN)
 
 
 def describe(case: TirCase) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from random import Random
 
 from graphfuzz.errors import InputError
 from graphfuzz.files import arrays_in, read_text
+from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.kind import Guidance
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.tir import describe, ir, lowering, shrink
@@ -35,6 +36,7 @@ class TirKind:
     required_traits = staticmethod(describe.required_traits)
     outline = staticmethod(describe.outline)
     variant = staticmethod(describe.variant)
+    subject = staticmethod(describe.subject)
     describe = staticmethod(describe.describe)
 
     def __init__(self, model: Callable[[str], bytes] | None = None) -> None:
@@ -70,6 +72,12 @@ class TirKind:
 
     def shrinkers(self, worker: Worker) -> Sequence[Callable[[TirCase], Sequence[shrink.Edit]]]:
         return shrink.SHRINKERS
+
+    def caveats(self, case: TirCase, worker: Worker) -> Caveats:
+        return describe.caveats(case)
+
+    def realistic_edits(self, case: TirCase, worker: Worker) -> Sequence[shrink.Edit]:
+        return []
 
     def parts(self, case: TirCase) -> Sequence[shrink.Edit]:
         return []

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import metadata
 from math import inf
 from typing import Any
@@ -18,12 +19,14 @@ from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis
 from graphfuzz.triage.finding import LOG_FILE, Finding
 from graphfuzz.triage.investigate import Rate, investigate
+from graphfuzz.triage.realistic import realistic_form
 from graphfuzz.triage.recurrence import Sighting
 from graphfuzz.triage.script import repro_script
 from graphfuzz.triage.sequence_script import repeated, with_earlier
 from graphfuzz.triage.signature import ANY_PROGRAM, UNREDUCED, VERSION
 from graphfuzz.triage.steps import announce
 from graphfuzz.triage.symptom import symptom
+from graphfuzz.triage.title import title
 
 _SHOWN_ELEMENTS = 12
 _USUAL_AGE = 200  # runs of a process, where it is not known after how many a case failed
@@ -69,13 +72,16 @@ def document(
     results = with_second_opinion(case, results)
     result = next(r for r in results if (r.backend, r.level) == (result.backend, result.level))
     description = kind.describe(case)
+    lead = realistic_form(kind, replace(diagnosis, result=result), worker)
+    shown = replace(diagnosis, case=lead.case, result=lead.result)
     finding = Finding(
         backend=result.backend,
         version=result.version,
         level=result.level,
         verdict=result.verdict.value,
         signature=diagnosis.signature,
-        title=_title(kind, diagnosis, rate),
+        title=title(kind, shown, rate),
+        caveats=lead.caveats,
         culprit=diagnosis.culprit,
         stage="" if diagnosis.culprit else _stage(diagnosis, worker),
         operators=description["operators"],
@@ -105,11 +111,17 @@ def document(
         release=worker.target.at if RELEASE.fullmatch(worker.target.at) else "",
         variants=[kind.variant(case)],
         options={**case.program(worker.backend.language).settings, **dict(worker.target.options)},
-        script=_plain_script(kind, diagnosis, worker),
-        cure=worker.backend.cure(diagnosis.culprit) if diagnosis.culprit else "",
+        script=_plain_script(kind, shown, worker),
+        cure=_cure(diagnosis, worker),
     )
     files = case.files() | description["files"] | recurrence.files()
     files |= {f"original/{name}": content for name, content in diagnosis.original.files().items()}
+    if lead.case is not case:
+        told = kind.describe(lead.case)
+        finding.realistic = {"text": told["text"], "detail": lead.result.detail}
+        finding.realistic["comparison"] = _comparison(lead.result)
+        beside = lead.case.files() | told["files"] | recurrence.files()
+        files |= {f"realistic/{name}": content for name, content in beside.items()}
     script = finding.script or repeated(
         with_earlier(repro_script(case, result, worker), recurrence.earlier, worker.backend), recurrence.runs
     )
@@ -121,15 +133,20 @@ def full_log(result: Result) -> bytes:
     return f"{result.outcome.log}\n{stack}{result.detail}\n".lstrip().encode()
 
 
-def _title(kind: Kind[C], diagnosis: Diagnosis[C], rate: Rate) -> str:
-    title, earlier = symptom(diagnosis.result), len(diagnosis.recurrence.earlier)
-    if diagnosis.outline in (ANY_PROGRAM, UNREDUCED):
-        title += f": {diagnosis.outline.text}"
-    elif diagnosis.result.verdict != Verdict.ERROR:
-        title += f": {kind.outline(diagnosis.case).text}"
-    if earlier:
-        return f"after {earlier} other program{'' if earlier == 1 else 's'}, {title}"
-    return f"in {rate.failed} of {rate.runs} runs, {title}" if rate.failed < rate.runs else title
+def _cure(diagnosis: Diagnosis[C], worker: Worker) -> str:
+    """Only what was tried."""
+    case, level, recurrence = diagnosis.case, diagnosis.result.level, diagnosis.recurrence
+    if diagnosis.culprit:
+        return worker.backend.cure(diagnosis.culprit)
+    if diagnosis.outline == UNREDUCED or diagnosis.result.verdict == Verdict.TIMEOUT:
+        return "No pass is blamed."
+    if worker.backend.judges_itself or not (passes := worker.optional_passes(level)):
+        is_lowest = level == worker.release.levels[0]
+        return "No pass is blamed." + (f" It fails even at `{level}`, the lowest level." if is_lowest else "")
+    disabled = f"with all {len(passes)} optional passes of level `{level}` disabled"
+    if recurrence.check(case, worker, level, passes).verdict.is_finding:
+        return f"It still fails {disabled}."
+    return f"It passes {disabled}, but no few of them could be singled out."
 
 
 def _plain_script(kind: Kind[C], diagnosis: Diagnosis[C], worker: Worker) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
-from graphfuzz.triage.severity import Rank, rank
+from graphfuzz.triage.severity import Rank, inferred_caveats, rank
 
 FORMAT = 1  # of finding.json
 LOG_FILE = "log.txt"
@@ -63,8 +63,7 @@ class Finding:
     definitions: dict[str, str] = field(default_factory=dict)  # links, by operator
     caveats: dict[str, str] = field(default_factory=dict)  # what it takes that few users do, and of what kind
     realistic: dict[str, Any] = field(default_factory=dict)  # `text`, `detail` and `comparison` of that form
-    passes_tried: bool | None = None  # an earlier release did not note it
-    cure: str = ""  # the backend's words on the culprit
+    cure: str = ""  # what disabling passes does, in Markdown
     stack: list[str] = field(default_factory=list)  # of a crash, the innermost frame first
     earlier: int = 0  # how many other programs its process must run first
     first_failure: int = 0  # of one that not every run shows: the first run of a new process that did
@@ -100,7 +99,7 @@ class Finding:
 
     @property
     def rank(self) -> Rank:
-        return rank(self.verdict, self.detail, self.caveats)
+        return rank(self.verdict, self.detail, self.caveats, self.disputed)
 
     @property
     def severity(self) -> str:
@@ -148,6 +147,7 @@ class Finding:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
+        record = record if "caveats" in record else record | {"caveats": inferred_caveats(record)}
         return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
 
 

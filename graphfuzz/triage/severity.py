@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
-from graphfuzz.oracle.kind import Caveat
+from graphfuzz.oracle.caveats import Caveat, Caveats, in_text, of_checks, of_level, of_options
+from graphfuzz.oracle.phrases import listed
 from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.target import known_targets
 
 SEVERITIES = HIGH, MEDIUM, LOW = "high", "medium", "low"
 _SILENT, _MEMORY = "a silent wrong result", "a memory error"
@@ -19,8 +22,11 @@ _HARMS = {  # the worst first
     Verdict.SLOW: "a slowdown",
 }
 _MEMORY_SIGNS = re.compile(
-    r"SIGSEGV|SIGBUS|Sanitizer|free\(\)|malloc|munmap|double free|corrupt|stack smashing"
+    r"SIGSEGV|SIGBUS|Sanitizer|free\(\)|malloc|munmap|double free|corrupt|stack smashing|< this->size\(\)"
 )
+
+
+_built_in = cache(known_targets)
 
 
 class Rank(NamedTuple):
@@ -29,7 +35,9 @@ class Rank(NamedTuple):
     place: tuple[int, ...]  # the lowest is the worst
 
 
-def rank(verdict: str, detail: str, caveats: Mapping[str, str]) -> Rank:
+def rank(verdict: str, detail: str, caveats: Mapping[str, str], disputed: bool = False) -> Rank:
+    if disputed:
+        caveats = {**caveats, "no other implementation agrees with the expected result": Caveat.DOUBTFUL}
     is_memory_error = verdict == Verdict.CRASH and _MEMORY_SIGNS.search(detail)
     harm = _MEMORY if is_memory_error else _HARMS[Verdict(verdict)]
     if set(caveats.values()) - {Caveat.UNUSUAL}:
@@ -46,5 +54,17 @@ def _reason(harm: str, caveats: Mapping[str, str]) -> str:
     remarks = [words for words, kind in caveats.items() if kind in (Caveat.DELIBERATE, Caveat.DOUBTFUL)]
     needs = [words for words in caveats if words not in remarks]
     by_default = "" if Caveat.OPT_IN in caveats.values() else " under default options"
-    where = f", but it needs {' and '.join(needs)}" if needs else ", with ordinary types, shapes and values"
+    where = f", but it needs {listed(needs)}" if needs else ", with ordinary types, shapes and values"
     return "; ".join([f"{harm.capitalize()}{by_default}{where}", *remarks]) + "."
+
+
+def inferred_caveats(record: Mapping[str, Any]) -> Caveats:
+    """Of a finding that an earlier release stored, from its text. No other form of it was tried."""
+    found, options = in_text(record["text"]), list(record.get("options", ()))
+    if target := _built_in().get(record["backend"]):
+        backend = target.backend
+        options = [key for key in options if key != backend.thread_option]
+        found |= {} if options else of_level(record["level"], backend.opt_in_levels)
+        if record["verdict"] == Verdict.ERROR and not record["culprit"] and record["nodes"] == 1:
+            found |= of_checks(backend.operator_checks, f"{record['detail']}\n{record['log']}")
+    return found | of_options(options)

@@ -21,7 +21,9 @@ from graphfuzz.graph.oracles.gradient import Gradient
 from graphfuzz.graph.oracles.probe import ORACLE_FILE, NotApplicable, Probe
 from graphfuzz.graph.oracles.repeat import Repeat
 from graphfuzz.graph.oracles.resources import Resources
+from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.kind import Guidance, Outline
+from graphfuzz.oracle.phrases import listed
 from graphfuzz.sandbox.options import CaseOptions
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz_backends import Backend
@@ -131,6 +133,19 @@ class ProbingKind:
 
     def variant(self, case: AnyCase) -> str:
         return "; ".join([self.graphs.variant(_base(case)), *_probe_traits(case)])
+
+    def subject(self, case: AnyCase) -> str:
+        words = self.graphs.subject(_base(case))
+        return f"{words} (tried: {listed(case.traits)})" if isinstance(case, Probe) else words
+
+    def caveats(self, case: AnyCase, worker: Worker) -> Caveats:
+        return self.graphs.caveats(_base(case), worker)
+
+    def realistic_edits(self, case: AnyCase, worker: Worker) -> Sequence[_Edit]:
+        edits = self.graphs.realistic_edits(_base(case), worker)
+        return (
+            [partial(case.rebuilt, edit, case.plan) for edit in edits] if isinstance(case, Probe) else edits
+        )
 
     def describe(self, case: AnyCase) -> dict[str, Any]:
         description = self.graphs.describe(_base(case))

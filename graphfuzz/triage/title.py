@@ -1,0 +1,83 @@
+"""A finding's title, as a person would write it: who does what to which program."""
+
+import re
+import textwrap
+
+from graphfuzz.oracle.check import SELF_MADE, Result
+from graphfuzz.oracle.kind import C, Kind
+from graphfuzz.oracle.verdict import SIGN, Verdict
+from graphfuzz.triage.diagnose import Diagnosis
+from graphfuzz.triage.investigate import Rate
+from graphfuzz.triage.signature import ANY_PROGRAM, UNREDUCED
+
+_WRONG = {
+    "value": "gives wrong values for",
+    "gradient": "gives a wrong gradient for",
+    "count": "gives the wrong number of outputs for",
+    "aliasing": "changes which tensors share memory in",
+    "answer": "gives a result where eager raises an error, for",
+    SIGN: "gives a zero of the wrong sign for",
+}
+_DEEDS = {
+    Verdict.TIMEOUT: "hangs on",
+    Verdict.OUT_OF_MEMORY: "runs out of memory on",
+    Verdict.SLOW: "is very slow on",
+    Verdict.CRASH: "crashes on",
+    Verdict.ERROR: "fails on",
+}
+_NOISE = [  # what a reader skips; the values in a message stay
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)', r"\1"),
+        (r"(?:\S*/)?[\w+-]+\.(?:cc|h|cpp|hpp):\d+(?::\d+)?:? ", ""),
+        (r"\b(?:constexpr|virtual|static) [^\n]*?\]: (?=Assertion)", ""),
+        (r"^(?:\w+Error: )(?=Check failed|\w+Error: )|^killed by ", ""),
+        (r"Check failed: .*? is false: +(?:: )?(?=\w)", ""),
+        (r"This is an invalid model\. (?:In Node, .*? , Error |Error: )?|Node \([^)]*\) Op \(\w+\) ", ""),
+        (r"\[\w+InferenceError\] |\(op_type:[^)]*\): ", ""),
+    )
+]
+_MESSAGE_LENGTH = 100
+
+
+def title(kind: Kind[C], diagnosis: Diagnosis[C], rate: Rate) -> str:
+    case, result = diagnosis.case, diagnosis.result
+    if diagnosis.outline == ANY_PROGRAM:
+        subject = "any program"
+    else:
+        subject = "a case that is not reduced" if diagnosis.outline == UNREDUCED else kind.subject(case)
+    words = f"{_who(diagnosis)} {_deed(result)} {subject}"
+    if earlier := len(diagnosis.recurrence.earlier):
+        words += f", after {earlier} other program{'' if earlier == 1 else 's'}"
+    elif rate.failed < rate.runs:
+        words += f", in {rate.failed} of {rate.runs} runs"
+    if result.verdict not in (Verdict.ERROR, Verdict.CRASH):
+        return words
+    outcome = result.outcome
+    is_whole = result.verdict == Verdict.CRASH or outcome.bare_message == SELF_MADE
+    message = gist(outcome.message if is_whole else outcome.bare_message) or gist(outcome.message)
+    reason = "" if is_whole or outcome.reason in outcome.bare_message else gist(outcome.reason)
+    return ": ".join(filter(None, [words, reason or message]))
+
+
+def gist(message: str) -> str:
+    """The telling part of a message, in its own words."""
+    lines = [line for line in message.splitlines() if line.strip()]
+    text = " ".join(lines[:2]) if lines and lines[0].rstrip().endswith(":") else "".join(lines[:1])
+    for pattern, replacement in _NOISE:
+        text = pattern.sub(replacement, text)
+    sentence = re.match(r".{30,}?(?=\. +[A-Z])|.*", text.strip())
+    return textwrap.shorten(sentence[0] if sentence else "", _MESSAGE_LENGTH, placeholder=" ...").strip(" :")
+
+
+def _who(diagnosis: Diagnosis[C]) -> str:
+    who = " with ".join(diagnosis.culprit) or diagnosis.result.backend
+    return f"The {who}" if re.match(r"[a-z]+ ", who) else who  # such as "lowering aten.bmm"
+
+
+def _deed(result: Result) -> str:
+    if result.mismatch:
+        return _WRONG.get(result.mismatch.aspect, f"gives the wrong {result.mismatch.aspect} for")
+    if result.verdict == Verdict.ERROR and result.outcome.stage == "import":
+        return "fails to import"
+    return _DEEDS.get(result.verdict, "gives a wrong result for")
