@@ -93,7 +93,7 @@ def test_a_fault_beside_a_vendor_operator_needs_the_rewritten_graph(worker, with
     pair = Equivalent(base, [["no op", "a", 0], ["transpose and back", "b", 0], ["dead code", "a", 0]])
     finding, files = triage(ProbingKind(), pair, subtle, [check(pair, subtle, "all")])
     assert (finding.oracle, finding.nodes) == ("equivalent", 2) and finding.title.endswith(
-        "; transpose and back"
+        "(tried: transpose and back)"
     )
     assert {"model.onnx", "rewritten/model.onnx"} <= files.keys()
 

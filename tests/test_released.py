@@ -1,6 +1,7 @@
 """What an earlier release stored, and what users wrote against it, keeps working."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -79,7 +80,8 @@ def test_a_finding_still_makes_a_report(campaign):
     (then,) = printed(campaign)["findings"]
     report = finding_files(finding_in(then["path"]))["report.md"].decode()
     stored = Path(then["path"], "report.md").read_text()
-    assert report.partition("Found by")[0] == stored.partition("Found by")[0]
+    assert all(block in report for block in re.findall(r"(?s)```.*?```", stored))
+    assert "**Severity: " in report and "Disabling passes does not help" not in report
 
 
 def test_a_script_runs():

@@ -179,7 +179,9 @@ class Tvm(Backend):
         r"Unsupported input dtype: ",  # of its sorting kernels
         _WHOLE_BYTES,
     )
-    operator_checks = (r'onnx_frontend\.py", line \d+, in _impl_v\d+\n +(assert|raise) ',)
+    operator_checks = (
+        r'onnx_frontend\.py", line \d+, in _impl_v\d+\n +(raise |assert (?s:.*)AssertionError)',
+    )
     # After a failure of nvcc, the message starts with the kernels' source.
     reasons: ClassVar[tuple[str, ...]] = (
         r"(?m)^\S+\(\d+\): (?:catastrophic |internal )?error(?: #[\w-]+)?: (.+)",

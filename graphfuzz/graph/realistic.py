@@ -53,17 +53,29 @@ def _is_extreme(cell: Cell) -> bool:
 
 def _scalars(case: GraphCase) -> list[str]:
     """The leaves of one element where a real model has more: not scales, bounds, sizes or plain numbers."""
-    leaves = case.run.data_leaves().items()
-    single = (x for x, cell in leaves if cell.dtype not in (None, INT64, BOOL) and cell.data.numel() == 1)
-    return [x for x in single if not all(_takes_a_number(case, n, x) for n in case.graph.readers.get(x, ()))]
+    leaves = {
+        x: cell.data for x, cell in case.run.data_leaves().items() if cell.dtype not in (None, INT64, BOOL)
+    }
+    is_tiny = all(data.numel() <= 1 for data in leaves.values()) and not _has_a_larger_result(case)
+    single = (x for x, data in leaves.items() if data.numel() == 1 and (is_tiny or not data.ndim))
+    readers = case.graph.readers
+    return [
+        x
+        for x in single
+        if not all(
+            _takes_a_number(n, x, x in case.graph.constants or not is_tiny) for n in readers.get(x, ())
+        )
+    ]
 
 
-def _takes_a_number(case: GraphCase, node: Node, value: str) -> bool:
-    if value not in node.inputs or not node.signature:  # a body reads it
-        return case.largest > 1
-    if isinstance(node.op, Elementwise) or node.bodies:
-        results = (case.run.cells[name] for name in node.outputs if name)
-        return any(cell.dtype and cell.data.numel() > 1 for cell in results)
+def _has_a_larger_result(case: GraphCase) -> bool:
+    cells = (case.run.cells[name] for name in case.graph.producers if name)
+    return any(cell.dtype and cell.data.numel() > 1 for cell in cells)
+
+
+def _takes_a_number(node: Node, value: str, in_arithmetic: bool) -> bool:
+    if isinstance(node.op, Elementwise) or node.bodies or not node.signature:
+        return in_arithmetic
     place = node.inputs.index(value)
     if re.search(r"(?i)._scale|zero_?point", node.signature.input(place).name):
         return True
@@ -132,7 +144,9 @@ def _grow(g: Builder, case: GraphCase, wanting: tuple[str, ...], rank: int, ever
     for name, old in leaves.items():
         if (shape := tuple(map(solution, shapes[name]))) != old:
             g.assign(name, _filled(g.array(name), shape))
-    g.declared.clear()
+            if (was := g.declared.pop(name, None)) and was.shape and len(was.shape) == len(shape):
+                dims = (size if isinstance(dim, int) else dim for dim, size in zip(was.shape, shape))
+                g.declared[name] = was._replace(shape=tuple(dims))
 
 
 def _filled(array: Any, shape: tuple[int, ...]) -> Any:

@@ -38,7 +38,7 @@ def _name(node: Node) -> str:
 def _details(case: GraphCase, node: Node) -> Iterator[str]:
     for key in telling_attributes(node):
         value = node.attributes[key]
-        yield f"{key}={value}" if isinstance(value, int | str) else key
+        yield f"{key}={value}" if isinstance(value, int | str) and not key.endswith("dtype") else key
     cells = [case.run.cells[name] for name in node.operands if name and case.run.cells[name].dtype]
     if node.op_type == "MatMul" and any(cell.data.ndim == 1 for cell in cells):
         yield "a vector"

@@ -64,7 +64,7 @@ def variant(case: ProgramCase) -> str:
 
 
 def subject(case: ProgramCase) -> str:
-    operators = sorted(_operators(case)[::-1], key=lambda name: name == "write")
+    operators = sorted(_operators(case), key=lambda name: name == "write")
     details = [_PHRASES.get(name, name) for name in (*_dtypes(case), *circumstances(case))]
     return having(listed(_PHRASES.get(name, name) for name in operators) or "a program", details)
 

@@ -19,7 +19,7 @@ def finding_files(finding: Finding) -> dict[str, bytes]:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(code=_code, fenced=_fenced, headline=headline, counted=counted)
+    environment.filters.update(code=_code, fenced=_fenced, headline=headline, counted=counted, prose=_prose)
     options = [spelled(*option) for option in finding.options.items()]
     template = environment.get_template("report.md.j2")
     report = template.render(finding=finding, mode=MODES[finding.mode], options=options)
@@ -29,6 +29,11 @@ def finding_files(finding: Finding) -> dict[str, bytes]:
 def _ticks(text: str, least: int) -> str:
     """More backticks than any run in the text, which therefore stays text."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _prose(text: str) -> str:
+    """One line in which Markdown finds no markup. An underscore within a word is none."""
+    return re.sub(r"[\\`*\[\]<>&|~$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", headline(text, 500))
 
 
 def _code(text: str) -> str:

@@ -10,7 +10,7 @@ from graphfuzz.tir import ir, lowering
 from graphfuzz.tir.case import TirCase
 
 _ROUTINE = {"+", "-", "*", "not"}  # in almost any function, so they tell no fault from another
-_PHRASES = {"If": "a branch", "Let": "a binding", "Alloc": "a local buffer"}
+_PHRASES = {"If": "a branch", "Let": "a binding", "Alloc": "a local buffer", "and": "&&", "or": "||"}
 _PHRASES |= {kind: f"a {kind} loop" for kind in ("parallel", "vectorized")} | {"unroll": "an unrolled loop"}
 _STEP_FAMILIES = {"reverse_compute_at": "compute_at", "cache_read": "Alloc", "cache_write": "Alloc"}
 
@@ -44,9 +44,10 @@ def variant(case: TirCase) -> str:
 
 
 def subject(case: TirCase) -> str:
-    words = (word.partition(":")[0] for word in _words(case, _essential(case)) if " of " not in word)
     steps = [step["do"] for step in case.source.steps]
-    parts = [_PHRASES.get(word, word) for word in words if word not in {*steps, *_ROUTINE}]
+    of_nodes = list(_words(case, _essential(case)))[len(steps) :]
+    words = (word.partition(":")[0] for word in of_nodes if " of " not in word)
+    parts = [_PHRASES.get(word, word) for word in words if word not in _ROUTINE]
     return having("a function", parts) + (f", after {listed(steps)}" if steps else "")
 
 

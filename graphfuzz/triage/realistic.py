@@ -1,19 +1,21 @@
 """Trying a reduced fault in the form of a real program, and noting what it cannot do without."""
 
+import time
 from dataclasses import replace
 from typing import Generic, NamedTuple
 
-from graphfuzz.oracle.caveats import Caveat, Caveats, of_checks, of_level, of_options
-from graphfuzz.oracle.check import Result
+from graphfuzz.oracle.caveats import SCALAR, Caveat, Caveats, of_checks, of_level, of_options
+from graphfuzz.oracle.check import Result, check
 from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.verdict import SIGN, Verdict
 from graphfuzz.sandbox.options import CaseOptions
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis
+from graphfuzz.triage.reduce import reduce
 from graphfuzz.triage.signature import UNREDUCED
 from graphfuzz.triage.symptom import symptom
 
-_MOST_TRIES = 8
+_MOST_TRIES, _REDUCE_SECONDS = 8, 20
 
 
 class Form(NamedTuple, Generic[C]):
@@ -28,6 +30,7 @@ def realistic_form(kind: Kind[C], diagnosis: Diagnosis[C], worker: Worker) -> Fo
     if diagnosis.outline != UNREDUCED and form.result.verdict != Verdict.TIMEOUT:  # each try would hang too
         with worker.trials.shortcuts():
             form = _plainest(kind, form, diagnosis, worker)
+            form = _from_the_original(kind, form, diagnosis, worker) or form
     return form._replace(caveats=form.caveats | _of_the_run(diagnosis, worker))
 
 
@@ -40,10 +43,36 @@ def _plainest(kind: Kind[C], form: Form[C], diagnosis: Diagnosis[C], worker: Wor
             continue
         tries += 1
         result = recurrence.check(case, worker, level)
-        if result.verdict.is_finding and _is_the_fault(case, result, diagnosis, worker):
+        if _is_the_fault(case, result, diagnosis, worker):
             form = Form(case, result, caveats)
             edits = list(kind.realistic_edits(case, worker)) if caveats else []
     return form
+
+
+def _from_the_original(
+    kind: Kind[C], form: Form[C], diagnosis: Diagnosis[C], worker: Worker
+) -> Form[C] | None:
+    """Where a scalar cannot be grown again, the original is reduced once more, short of making one."""
+    original, level = diagnosis.original, diagnosis.result.level
+    if SCALAR not in form.caveats or not diagnosis.recurrence.is_steady or diagnosis.larger_cases:
+        return None
+    if SCALAR in kind.caveats(original, worker):
+        return None
+
+    def still_fails(case: C) -> bool:
+        is_ordinary = SCALAR not in kind.caveats(case, worker)
+        return is_ordinary and symptom(check(case, worker, level)) == symptom(diagnosis.result)
+
+    deadline = time.monotonic() + _REDUCE_SECONDS
+    case = reduce(original, kind.shrinkers(worker), still_fails, lambda: time.monotonic() < deadline)
+    caveats, result = kind.caveats(case, worker), check(case, worker, level)
+    is_alike = (
+        case.size <= form.case.size
+        and kind.describe(case)["operators"] == kind.describe(form.case)["operators"]
+    )
+    if is_alike and caveats.keys() < form.caveats.keys() and _is_the_fault(case, result, diagnosis, worker):
+        return Form(case, result, caveats)
+    return None
 
 
 def _is_the_fault(case: C, result: Result, diagnosis: Diagnosis[C], worker: Worker) -> bool:
@@ -66,7 +95,7 @@ def _of_the_run(diagnosis: Diagnosis[C], worker: Worker) -> Caveats:
     found = found or of_level(result.level, backend.opt_in_levels)
     if result.mismatch and result.mismatch.aspect == SIGN:
         found["a reader of the sign of zero"] = Caveat.UNUSUAL
-    words = f"{result.detail}\n{result.outcome.log}"
+    words = f"{result.outcome.log}\n{result.detail}"
     if result.verdict == Verdict.ERROR and not diagnosis.culprit and diagnosis.case.size == 1:
         found |= of_checks(backend.operator_checks, words)
     return found

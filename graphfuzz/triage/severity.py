@@ -54,7 +54,7 @@ def _reason(harm: str, caveats: Mapping[str, str]) -> str:
     remarks = [words for words, kind in caveats.items() if kind in (Caveat.DELIBERATE, Caveat.DOUBTFUL)]
     needs = [words for words in caveats if words not in remarks]
     by_default = "" if Caveat.OPT_IN in caveats.values() else " under default options"
-    where = f", but it needs {listed(needs)}" if needs else ", with ordinary types, shapes and values"
+    where = f", seen only with {listed(needs)}" if needs else ", with ordinary types, shapes and values"
     return "; ".join([f"{harm.capitalize()}{by_default}{where}", *remarks]) + "."
 
 
@@ -66,5 +66,5 @@ def inferred_caveats(record: Mapping[str, Any]) -> Caveats:
         options = [key for key in options if key != backend.thread_option]
         found |= {} if options else of_level(record["level"], backend.opt_in_levels)
         if record["verdict"] == Verdict.ERROR and not record["culprit"] and record["nodes"] == 1:
-            found |= of_checks(backend.operator_checks, f"{record['detail']}\n{record['log']}")
+            found |= of_checks(backend.operator_checks, f"{record['log']}\n{record['detail']}")
     return found | of_options(options)

@@ -31,13 +31,14 @@ _NOISE = [  # what a reader skips; the values in a message stay
         (r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)', r"\1"),
         (r"(?:\S*/)?[\w+-]+\.(?:cc|h|cpp|hpp):\d+(?::\d+)?:? ", ""),
         (r"\b(?:constexpr|virtual|static) [^\n]*?\]: (?=Assertion)", ""),
-        (r"^(?:\w+Error: )(?=Check failed|\w+Error: )|^killed by ", ""),
+        (r"^(?:const )?\S+ onnxruntime::\S+\(.*?\[with .*?\] ", ""),
+        (r"^(?:\w+Error: )(?=Check failed|\w+Error: )|^killed by |^RuntimeError: |Type Error: ", ""),
         (r"Check failed: .*? is false: +(?:: )?(?=\w)", ""),
         (r"This is an invalid model\. (?:In Node, .*? , Error |Error: )?|Node \([^)]*\) Op \(\w+\) ", ""),
         (r"\[\w+InferenceError\] |\(op_type:[^)]*\): ", ""),
     )
 ]
-_MESSAGE_LENGTH = 100
+_MESSAGE_LENGTH = 96
 
 
 def title(kind: Kind[C], diagnosis: Diagnosis[C], rate: Rate) -> str:
@@ -51,10 +52,10 @@ def title(kind: Kind[C], diagnosis: Diagnosis[C], rate: Rate) -> str:
         words += f", after {earlier} other program{'' if earlier == 1 else 's'}"
     elif rate.failed < rate.runs:
         words += f", in {rate.failed} of {rate.runs} runs"
-    if result.verdict not in (Verdict.ERROR, Verdict.CRASH):
-        return words
     outcome = result.outcome
-    is_whole = result.verdict == Verdict.CRASH or outcome.bare_message == SELF_MADE
+    if result.verdict not in (Verdict.ERROR, Verdict.CRASH) or outcome.bare_message == SELF_MADE:
+        return words
+    is_whole = result.verdict == Verdict.CRASH
     message = gist(outcome.message if is_whole else outcome.bare_message) or gist(outcome.message)
     reason = "" if is_whole or outcome.reason in outcome.bare_message else gist(outcome.reason)
     return ": ".join(filter(None, [words, reason or message]))
@@ -67,7 +68,8 @@ def gist(message: str) -> str:
     for pattern, replacement in _NOISE:
         text = pattern.sub(replacement, text)
     sentence = re.match(r".{30,}?(?=\. +[A-Z])|.*", text.strip())
-    return textwrap.shorten(sentence[0] if sentence else "", _MESSAGE_LENGTH, placeholder=" ...").strip(" :")
+    lines = textwrap.wrap(sentence[0] if sentence else "", _MESSAGE_LENGTH)
+    return "".join(lines[:1]).strip(" :") + (" ..." if lines[1:] else "")
 
 
 def _who(diagnosis: Diagnosis[C]) -> str:
@@ -78,6 +80,8 @@ def _who(diagnosis: Diagnosis[C]) -> str:
 def _deed(result: Result) -> str:
     if result.mismatch:
         return _WRONG.get(result.mismatch.aspect, f"gives the wrong {result.mismatch.aspect} for")
+    if result.outcome.bare_message == SELF_MADE:
+        return "makes a node that cannot be run out of"
     if result.verdict == Verdict.ERROR and result.outcome.stage == "import":
         return "fails to import"
     return _DEEDS.get(result.verdict, "gives a wrong result for")
