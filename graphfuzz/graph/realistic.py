@@ -98,7 +98,7 @@ def ordinary_types(case: GraphCase) -> list[Edit]:
 
 def _retype(g: Builder, case: GraphCase, table: Mapping[DataType, DataType]) -> None:
     for name, cell in case.run.data_leaves().items():
-        if cell.dtype in table:
+        if cell.dtype and cell.dtype in table:
             new = table[cell.dtype]
             g.assign(name, g.array(name).astype(np.float64).clip(*LIMITS[new]).astype(NUMPY[new]))
     for node in case.graph.nodes:
