@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphfuzz.errors import InputError, UnsuitedError
 from graphfuzz.files import FINDING_FILE
+from graphfuzz.graph.names import DTYPE_NAMES, OPERATOR_NAMES
 from graphfuzz.oracle.focus import focused_cases
 from graphfuzz.oracle.kind import Case, Kind
 from graphfuzz.oracle.mode import CaseSettings, Loading, Mode
@@ -36,7 +37,11 @@ _OTHER_ORACLES = {
 class GraphMode(Mode):
     name = "graph"
     languages = ("onnx", "torch")
-    choices = {"oracles": ("reference", "equivalent", "repeat", "gradient", "resources")}
+    choices = {
+        "oracles": ("reference", "equivalent", "repeat", "gradient", "resources"),
+        "operators": OPERATOR_NAMES,
+        "dtypes": DTYPE_NAMES,
+    }
     can_focus = True
     case_files = ("model.onnx", "model.onnxtxt")
     suffixes = loose_suffixes = (".onnx", ".onnxtxt")
