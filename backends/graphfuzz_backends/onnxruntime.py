@@ -96,7 +96,7 @@ def open_session(
     return ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=0)
 
 
-def _session_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+def session_options(settings: Mapping[str, Any]) -> dict[str, Any]:
     """None stands for the default, and a subclass may have options of its own."""
     given = {key: value for key, value in settings.items() if value is not None}
     return {key: value for key, value in given.items() if key in _ATTRIBUTES.split() or _ENTRY.fullmatch(key)}
@@ -222,7 +222,7 @@ class OnnxRuntime(Backend):
         # A subclass that says for itself that it takes options has keys of its own.
         if next(cls for cls in type(self).__mro__ if "takes_options" in vars(cls)) is OnnxRuntime:
             _refuse_unknown(list(self.options))
-        for key, value in _session_options(self.options).items():
+        for key, value in session_options(self.options).items():
             try:
                 open_session(SMALLEST_MODEL, "all", [], ["CPUExecutionProvider"], **{key: value})
             except Exception as error:
@@ -231,7 +231,7 @@ class OnnxRuntime(Backend):
                 raise BadOption(f"{key}={value}: {reason}") from None
 
     def claims_option(self, key: str) -> bool:
-        return bool(_session_options({key: 0}))
+        return bool(session_options({key: 0}))
 
     def varied_settings(self, program: bytes) -> Mapping[str, Sequence[Any]]:
         groups = (group for operators, group in _VARIED.items() if re.search(operators, program))
@@ -239,10 +239,10 @@ class OnnxRuntime(Backend):
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         OPTIONS.clear()
-        OPTIONS.update(_session_options(settings))
+        OPTIONS.update(session_options(settings))
 
     def preamble(self, settings: Mapping[str, Any]) -> str:
-        return f"OPTIONS = {_session_options(settings)!r}  # session options and config entries"
+        return f"OPTIONS = {session_options(settings)!r}  # session options and config entries"
 
     def liberties(self, settings: Mapping[str, Any]) -> Sequence[str]:
         """`session.x64quantprecision` does not end saturation: it only has constant weights converted."""

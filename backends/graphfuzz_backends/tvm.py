@@ -16,7 +16,7 @@ from graphfuzz_backends.losses import HALF_PRECISION
 from graphfuzz_backends.tvm_passes import added_passes, make_pass, with_kernel_passes
 
 # The passes that a build can do without, with the graph rewrites first and the clean-ups last.
-_OPTIONAL_PASSES = """
+OPTIONAL_PASSES = """
     CombineParallelMatmul AdjustMatmulOrder ExpandMatmulOfSum ReorderPermuteDimsAfterConcat
     ReorderTakeAfterMatmul RemoveRedundantReshape FuseTransposeMatmul EliminateCommonSubexpr FoldConstant
     RewriteDataflowReshape StaticPlanBlockMemory KillAfterLastUse
@@ -314,4 +314,4 @@ class Tvm(Backend):
     def optional_passes(self, level: str) -> list[str]:
         asked = [name for stage in ("pass.", "lowered.") for name in added_passes(self.options, stage, ())]
         drawn = *_SCHEDULES, *tvm_passes.REWRITES.split()
-        return list(dict.fromkeys([*asked, *drawn, *_OPTIONAL_PASSES.split(), *tvm_passes.FORMS.split()]))
+        return list(dict.fromkeys([*asked, *drawn, *OPTIONAL_PASSES.split(), *tvm_passes.FORMS.split()]))

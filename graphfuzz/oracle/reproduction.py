@@ -1,5 +1,7 @@
 """The short script that a report shows, in parts from which a test can be made too."""
 
+import ast
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,3 +25,14 @@ class Reproduction:
         body = f"{switch}\n{self.body}" if self.cure else self.body
         parts = ("\n".join(self.imports), self.definitions, body)
         return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
+
+
+def imported_packages(script: str) -> list[str]:
+    """All that it imports anywhere, but for the standard library."""
+    modules: list[str] = []
+    for node in ast.walk(ast.parse(script)):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            modules.append(node.module)
+    return sorted({module.partition(".")[0] for module in modules} - sys.stdlib_module_names)

@@ -16,16 +16,32 @@ from graphfuzz_backends.routines import routine_source
 
 ML_DTYPES = "import ml_dtypes  # for the types that NumPy lacks"
 _READABLE_ELEMENTS = 64
-_HEADER = '''"""Exits with a non-zero status while the bug is there. Arguments are passes to disable."""
+_HEADER = '''"""Exits with a non-zero status while the bug is there. Arguments are passes to disable.
+
+Status 125 means that this script itself could not run.
+"""
 
 from __future__ import annotations
 
 import base64
 import faulthandler
+import os
 import sys
+import traceback
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
+
+
+def tell_own_failure(kind, error, trace):
+    sys.__excepthook__(kind, error, trace)
+    raised_here = traceback.extract_tb(trace)[-1].filename == tell_own_failure.__code__.co_filename
+    if {is_own}:
+        print("This script could not run. That says nothing about the bug.", file=sys.stderr, flush=True)
+        os._exit(125)
+
+
+sys.excepthook = tell_own_failure
 
 import numpy as np
 from numpy import inf, nan
@@ -44,7 +60,7 @@ def check(name, actual, expected, allowed_error, unjudged, signed):
         right = right | unjudged
     assert np.all(right), f"{name}: expected\\n{expected}\\ngot\\n{actual}"
 """
-_MEMORY_WATCH = """
+MEMORY_WATCH = """
 def watch_memory(limit):
     import os, resource, threading, time
 
@@ -83,7 +99,10 @@ def repro_script(case: Checkable, result: Result, worker: Worker) -> str:
     hog = result.verdict == Verdict.OUT_OF_MEMORY
     watch = f"\n    watch_memory({worker.limits.memory})" if hog else ""
     timeout = worker.timeout if result.verdict == Verdict.TIMEOUT else max(worker.timeout, 600)
-    header = _HEADER + (f"{ML_DTYPES}\n" if needs_ml_dtypes(inputs + expected) else "")
+    is_own = "raised_here and isinstance(error, NameError)"
+    if not result.detail.startswith(("ImportError", "ModuleNotFoundError")):  # which would be the bug itself
+        is_own = f"isinstance(error, ImportError) or ({is_own})"
+    header = _HEADER.format(is_own=is_own) + (f"{ML_DTYPES}\n" if needs_ml_dtypes(inputs + expected) else "")
     extras = backend.extras if program.routine in ("repeat", "gradients") else ()
     stages = ", ".join(f"{name}={name}" for name in ("load", "build", "execute", *extras))
     if program.routine in ("repeat", "economy"):
@@ -97,7 +116,7 @@ def repro_script(case: Checkable, result: Result, worker: Worker) -> str:
         *([source_of(*(getattr(backend, name) for name in extras))] if extras else []),
         routine_source(program.routine),
         _CHECK,
-        *([_MEMORY_WATCH] if hog else []),
+        *([MEMORY_WATCH] if hog else []),
         _MAIN.format(
             timeout=timeout,
             watch=watch,
