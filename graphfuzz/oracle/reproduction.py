@@ -30,7 +30,11 @@ class Reproduction:
 def imported_packages(script: str) -> list[str]:
     """All that it imports anywhere, but for the standard library."""
     modules: list[str] = []
-    for node in ast.walk(ast.parse(script)):
+    try:
+        tree = ast.parse(script)
+    except (SyntaxError, ValueError):  # a stored finding may hold any text
+        return []
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             modules += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:
