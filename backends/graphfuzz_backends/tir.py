@@ -7,6 +7,7 @@ from typing import Any
 
 from graphfuzz_backends.analyzer import wrong_simplification
 from graphfuzz_backends.backend import Release
+from graphfuzz_backends.tir_steps import spell_steps
 from graphfuzz_backends.tvm import Tvm, refusing_release
 
 # What a lowering can do without, the general clean-ups last; then the schedule's primitives.
@@ -244,6 +245,9 @@ class Tir(Tvm):
     def traced_build(self, model: Any, level: str) -> tuple[Any, dict[str, bool]]:
         fired: dict[str, bool] = {}
         return self.build(model, level, [], fired), fired
+
+    def serve(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        return spell_steps(**arguments)
 
     def excused(self) -> list[str]:
         steps, Refused.steps = Refused.steps, []

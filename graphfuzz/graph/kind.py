@@ -26,8 +26,10 @@ from graphfuzz.graph.generate.options import Generation
 from graphfuzz.graph.generate.sizes import TiledSizes
 from graphfuzz.graph.generator import child, founder, generate, tiled
 from graphfuzz.graph.loading import ModelLoading, load_cases, make_case
+from graphfuzz.graph.seeded import with_seeded_numbers
 from graphfuzz.graph.subject import subject
 from graphfuzz.oracle.caveats import Caveats
+from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.kind import Guidance
 from graphfuzz.oracle.support import supported
 from graphfuzz.sandbox.options import OPTIONS_FILE, CaseOptions, is_number, parse_case_options
@@ -125,6 +127,9 @@ class GraphKind:
             "the generator made an invalid graph, which no compiler has to take"
         )
         return case.with_options(parse_case_options(files[OPTIONS_FILE])) if OPTIONS_FILE in files else case
+
+    def restated(self, case: GraphCase, result: Result) -> GraphCase | None:
+        return with_seeded_numbers(case)
 
     def parts(self, case: GraphCase) -> Sequence[Edit]:
         makers = (

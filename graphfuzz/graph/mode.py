@@ -141,13 +141,6 @@ class GraphMode(Mode):
             except UnsuitedError as error:
                 tell(str(error))
 
-    def reproduction(self, backend: str, shows_script: bool) -> str:
-        if shows_script:
-            return f"Run `python repro.py`. It needs only {backend}, and is traced from the model below it:"
-        return (
-            f"Run `python repro.py`. It needs only {backend} and numpy, and holds this model and its inputs:"
-        )
-
     def justification(self, verdict: str, oracle: str) -> str:
         if oracle in _OTHER_ORACLES:
             return f"{_VALID}\n{_OTHER_ORACLES[oracle]}"

@@ -122,15 +122,6 @@ class Mode:
         """What to check of a loaded case under --oracle, by the oracle's name, and where."""
         yield "reference", case, list(workers)
 
-    def reproduction(self, backend: str, shows_script: bool) -> str:
-        """The sentence of report.md that leads to the script, or else to the case's text."""
-        if shows_script:
-            return f"Run `python repro.py`. It needs only {backend}:"
-        return (
-            f"Run `python repro.py`. It needs only {backend} and numpy, "
-            "and holds this program and its inputs:"
-        )
-
     def justification(self, verdict: str, oracle: str) -> str:
         """For report.md: why the expected result is right."""
         raise NotImplementedError

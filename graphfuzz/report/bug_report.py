@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from graphfuzz.campaign.modes import MODES
 from graphfuzz.files import FINDING_FILE
+from graphfuzz.oracle.reproduction import imported_packages
 from graphfuzz.report.terminal import counted, headline, printable
 from graphfuzz.sandbox.options import spelled
 from graphfuzz.triage.finding import Finding
@@ -22,7 +23,8 @@ def finding_files(finding: Finding) -> dict[str, bytes]:
     environment.filters.update(code=_code, fenced=_fenced, headline=headline, counted=counted, prose=_prose)
     options = [spelled(*option) for option in finding.options.items()]
     template = environment.get_template("report.md.j2")
-    report = template.render(finding=finding, mode=MODES[finding.mode], options=options)
+    packages = imported_packages(finding.script)
+    report = template.render(finding=finding, mode=MODES[finding.mode], options=options, packages=packages)
     return {"report.md": report.encode(), FINDING_FILE: json.dumps(finding.to_record(), indent=1).encode()}
 
 

@@ -10,6 +10,7 @@ from random import Random
 from graphfuzz.errors import InputError
 from graphfuzz.files import arrays_in, read_text
 from graphfuzz.oracle.caveats import Caveats
+from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.kind import Guidance
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.tir import describe, ir, lowering, shrink
@@ -78,6 +79,12 @@ class TirKind:
 
     def realistic_edits(self, case: TirCase, worker: Worker) -> Sequence[shrink.Edit]:
         return []
+
+    def restated(self, case: TirCase, result: Result) -> TirCase | None:
+        """With the passes of `tvm.compile`, which need no listing. But it does not report ill-formed IR."""
+        if "ill-formed" in result.detail or case.source.passes == lowering.stock_passes():
+            return None
+        return TirCase(Source(case.func, case.source.steps), case.inputs)
 
     def parts(self, case: TirCase) -> Sequence[shrink.Edit]:
         return []

@@ -22,6 +22,7 @@ from graphfuzz.graph.oracles.probe import ORACLE_FILE, NotApplicable, Probe
 from graphfuzz.graph.oracles.repeat import Repeat
 from graphfuzz.graph.oracles.resources import Resources
 from graphfuzz.oracle.caveats import Caveats
+from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.kind import Guidance, Outline
 from graphfuzz.oracle.phrases import listed
 from graphfuzz.sandbox.options import CaseOptions
@@ -105,6 +106,10 @@ class ProbingKind:
         if isinstance(case, Equivalent) and "reference" in self.shares:
             plain.append(case.rewritten)
         return [partial(_base, graph) for graph in plain]
+
+    def restated(self, case: AnyCase, result: Result) -> AnyCase | None:
+        plain = partial(self.graphs.restated, _base(case), result)
+        return case.rebuilt(plain, case.plan) if isinstance(case, Probe) else plain()
 
     def parts(self, case: AnyCase) -> Sequence[_Edit]:
         return [*self._unwrap(case), *_lift(self.graphs.parts, case)]
