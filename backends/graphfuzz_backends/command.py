@@ -1,7 +1,4 @@
-"""Any command that turns an ONNX file into another, such as `onnxsim {input} {output}`.
-
-ONNX Runtime runs what it writes, with optimization off.
-"""
+"""Any command that turns an ONNX file into another, such as `onnxsim {input} {output}`."""
 
 from __future__ import annotations
 
@@ -9,16 +6,10 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from graphfuzz_backends.backend import Release, source_of
-from graphfuzz_backends.onnxruntime import SATURATION, OnnxRuntime, open_session
-
-_BUILD = """
-def build(model, level, disabled):
-    return open_session(rewrite({words!r}, model), "none", [], ["CPUExecutionProvider"])
-"""
+from graphfuzz_backends.rewriter import Rewriter
 
 
 def rewrite(words: Sequence[str], model: bytes) -> bytes:
@@ -40,17 +31,11 @@ def rewrite(words: Sequence[str], model: bytes) -> bytes:
         return files["output"].read_bytes()
 
 
-class Command(OnnxRuntime):
-    name, package, native_library = "command", "", ""
+class Command(Rewriter):
+    name = "command"
     argument = "a command with {input} and {output}"
-    levels = ("rewritten",)  # type: ignore[assignment]
-    queue = 1
-    extras = ()
-    takes_options = False  # the command's are part of it
-    reads_external_data = feeds_initializers = False
-    control = "original"
     timeout = 120.0
-    stages = {"import": "command", "compile": "command", "run": "command"}
+    checks_result = False  # the ids of its findings come from what the runtime says
 
     def __init__(self, command: str = "") -> None:
         try:
@@ -62,6 +47,7 @@ class Command(OnnxRuntime):
         # A worker runs in another folder.
         self.words[1:] = [os.path.abspath(word) if os.path.isfile(word) else word for word in self.words[1:]]
         self.words[:1] = [os.path.abspath(self.program)] if self.program else self.words[:1]
+        super().__init__(_tool(self.words))
 
     def lacks(self) -> str:
         if not all(mark in " ".join(self.words) for mark in ("{input}", "{output}")):
@@ -72,25 +58,21 @@ class Command(OnnxRuntime):
         return shlex.join(self.words)
 
     def start(self) -> Release:
-        return Release(os.path.basename(self.words[0]), self.levels, OnnxRuntime().start().max_opset)
+        return self.released_as(os.path.basename(self.words[0]))
 
-    def build(self, model: bytes, level: str, disabled: Sequence[str]) -> Any:  # type: ignore[override]
-        return OnnxRuntime.build(model if level == self.control else rewrite(self.words, model), "none", [])
+    def imported(self) -> str:
+        return self.words[0]
 
-    def script(self) -> str:
-        return (
-            source_of(open_session, rewrite, self.load, self.execute) + "\n" + _BUILD.format(words=self.words)
-        )
+    def rewrite(self, model: bytes) -> bytes:
+        return rewrite(self.words, model)
 
-    def varied_settings(self, program: bytes) -> Mapping[str, Sequence[Any]]:
-        return {}
+    def rewrite_source(self) -> tuple[str, str]:
+        return source_of(rewrite), f"rewrite({self.words!r}, model)"
 
-    def liberties(self, settings: Mapping[str, Any]) -> Sequence[str]:
-        """The others are its optimizer's, which is off."""
-        return [name for name in super().liberties(settings) if name == SATURATION]
 
-    def lossy_passes(self, program: bytes) -> list[str]:
-        return []
-
-    def optional_passes(self, level: str) -> list[str]:
-        return []
+def _tool(words: Sequence[str]) -> str:
+    """An interpreter is not the tool: its script or module is."""
+    names = [os.path.basename(word) for word in words if not word.startswith("-") and "{" not in word]
+    has_script = len(names) > 1 and "-c" not in words
+    is_interpreted = has_script and names[0].rstrip("0123456789.") in ("python", "sh", "bash")
+    return names[1] if is_interpreted else "".join(names[:1])

@@ -102,20 +102,28 @@ def select_targets(
     return with_options(list(targets.values()), options)
 
 
+def anchored(spec: str, folder: Path) -> str:
+    """So that a campaign can be resumed from anywhere. Relative paths start at `folder`."""
+    name, has_at, at = spec.partition("@")
+    target = known_targets().get(name) if has_at else None
+    return f"{name}@{target.backend.anchored(at, folder)}" if target else spec
+
+
 def with_options(targets: Sequence[Target], options: Mapping[str, Value] | None) -> list[Target]:
-    """Each goes to the backends that know it for their own, or else to all that take any."""
+    """Each goes to the backends that know it for their own; or else to the user's functions, or to all."""
     if not options:
         return list(targets)
     if not any(target.backend.takes_options for target in targets):
         names = ", ".join(dict.fromkeys(target.name for target in targets)) or "there are none"
         raise InputError(f"--option was given, but none of the selected backends takes options ({names})")
     claimed = {key for key in options if any(target.backend.claims_option(key) for target in targets)}
+    heirs = [target for target in targets if target.arguments and target.backend.takes_options] or targets
 
     def share(target: Target) -> Target:
         own = (
-            item
-            for item in options.items()
-            if item[0] not in claimed or target.backend.claims_option(item[0])
+            (key, value)
+            for key, value in options.items()
+            if (target.backend.claims_option(key) if key in claimed else target in heirs)
         )
         return replace(target, options=tuple(sorted(own))) if target.backend.takes_options else target
 
