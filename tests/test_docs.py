@@ -101,7 +101,7 @@ COMMANDS = [
     for line in re.findall(r"^graphfuzz .*", block, re.MULTILINE)
 ]
 # These take a GPU, a cluster, many installs, the reader's own build or a minute, and have tests of their own.
-_ELSEWHERE = "tensorrt|cuda|--ray|^bisect|@venv|^backends$|^fuzz --mode torch|faults/torch|onnxsim"
+_ELSEWHERE = "tensorrt|cuda|--ray|^bisect|^releases|@venv|^backends$|^fuzz --mode torch|faults/torch|onnxs"
 RUNNABLE = [line for line in COMMANDS if not re.search(_ELSEWHERE, line)]
 
 

@@ -46,6 +46,7 @@ class Backend:
     listed_as: ClassVar[str] = ""
     module: ClassVar[str]  # installed, if this can be imported
     package: ClassVar[str] = ""  # its name in the package index, for NAME@RELEASE
+    has_large_releases: ClassVar[bool] = False  # gigabytes each, so none is installed unasked
     install_hint: ClassVar[str] = ""
     by_default: ClassVar[bool] = True  # it is tested without being named
     takes_options: ClassVar[bool] = False  # from --option KEY=VALUE
@@ -80,6 +81,8 @@ class Backend:
     extras: ClassVar[tuple[str, ...]] = ()
     # A level without the code under test. What fails there too is someone else's fault.
     control: ClassVar[str] = ""
+    # A level at which another runtime runs its result. What passes there is the usual runtime's fault.
+    second_runtime: ClassVar[str] = ""
     # What NAME@... holds, if that is no release or interpreter but an argument of the constructor.
     argument: ClassVar[str] = ""
 
@@ -111,6 +114,9 @@ class Backend:
 
     forks: bool = True  # a worker may serve from forks of itself; `start` clears it if it has touched a GPU
 
+    tool: str = ""  # what its `argument` puts under test, for reports
+    signed_as: str = ""  # what signatures add, to tell that from other tools
+
     # Set before `start`, and in the main process too.
     options: dict[str, Any] = {}
     folder: str = ""  # the user's working directory, which is not a worker's
@@ -122,6 +128,14 @@ class Backend:
     def spelled_out(self) -> str:
         """Its `argument`, in a form that means the same in any folder."""
         return ""
+
+    def anchored(self, text: str, folder: Path) -> str:
+        """An `argument` as a campaign stores it. Relative paths start at `folder`."""
+        return text
+
+    def imported(self) -> str:
+        """After `start`: the file of the code under test."""
+        return getattr(sys.modules.get(self.module), "__file__", None) or ""
 
     def requirements(self, release: str) -> list[str]:
         """What to install beside that release of `package`."""

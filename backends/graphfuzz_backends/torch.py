@@ -36,6 +36,7 @@ def end_if_context_is_spoiled() -> None:
 
 class TorchCompile(Backend):
     name = module = package = "torch"
+    has_large_releases = True
     language = "torch"
     levels = ("eager", "aot_eager", "inductor", "inductor-cuda")
     extras = ("differentiate",)

@@ -35,6 +35,7 @@ def _fails(trial: dict[str, Any]) -> bool:
 
 class TorchPrograms(Backend):
     name = module = package = "torch"
+    has_large_releases = True
     listed_as = "torch-program"
     language = "program"
     takes_options = judges_itself = True

@@ -9,7 +9,6 @@ import json
 import os
 import re
 import resource
-import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -219,7 +218,7 @@ def serve(parent: int, setup: str, source: str, *argument: str) -> None:
     except Exception as error:
         channel.greet(_failure(error))
         return
-    greeting["imported"] = getattr(sys.modules.get(backend.module), "__file__", None) or ""
+    greeting["imported"] = backend.imported()
     gc.freeze()
     if forked := backend.forks and not backend.needs_gpu:  # a CUDA context does not survive a fork
         _keep_forking(channel)

@@ -54,7 +54,7 @@ def run_campaign(
     if stored and given.mode != stored["mode"]:
         raise InputError(f"{path} is a campaign in {stored['mode']} mode; give -o another folder")
     _check_early(given, resuming=bool(stored))
-    if given.options:
+    if given.options or any("@" in spec for spec in given.backends):
         _try_options(Settings().updated(stored).updated(options))
     if given.focus and not given.ray:
         options = {**options, "backends": _aimed(Settings().updated(stored).updated(options))}
@@ -79,8 +79,10 @@ def _check_early(settings: Settings, resuming: bool) -> None:
 
 
 def _try_options(settings: Settings) -> None:
-    """Only a compiler knows its options, and a campaign must not store one that is refused."""
-    targets = [target for target in settings.targets() if target.options and not settings.ray]
+    """Only a backend knows its options and argument, and a campaign must not store one that is refused."""
+    targets = [
+        target for target in settings.targets() if (target.options or target.arguments) and not settings.ray
+    ]
     with open_workers(targets, settings.limits()) as workers:
         for worker in workers:
             worker.is_usable()  # raises InputError for a bad option

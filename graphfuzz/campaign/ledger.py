@@ -11,6 +11,7 @@ from graphfuzz.campaign.feedback import Feedback
 from graphfuzz.campaign.folder import SAMPLES, Folder
 from graphfuzz.campaign.known import Known, label
 from graphfuzz.campaign.modes import DEFAULT
+from graphfuzz.campaign.rivals import keep_apart
 from graphfuzz.campaign.settings import Settings
 from graphfuzz.campaign.store import Store
 from graphfuzz.campaign.summary import LAST_HITS, findings_in, summarize
@@ -114,6 +115,7 @@ class Ledger:
     def book(self, task: Task, report: Report, seconds: float) -> None:
         """All of a report is kept, or none of it."""
         store, backend, learned = self.store, task.backend, self._learned[task.backend]
+        keep_apart(report, store)
         if report.version and self._versions.get(backend) != report.version:
             self._versions[backend] = report.version
             store.set("versions", self._versions)

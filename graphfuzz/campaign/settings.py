@@ -12,7 +12,7 @@ from graphfuzz.errors import InputError
 from graphfuzz.files import read_text
 from graphfuzz.oracle.mode import CaseSettings
 from graphfuzz.sandbox.options import Value, read_options
-from graphfuzz.sandbox.target import Target, choose, select_targets
+from graphfuzz.sandbox.target import Target, anchored, choose, select_targets
 from graphfuzz.sandbox.worker import Limits
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -111,7 +111,7 @@ def _parse(name: str, value: Any, base: Path) -> Any:
         case "plugins" | "corpus", _:
             return tuple(str((base / item).resolve()) for item in _items(name, value))
         case "backends", _:
-            return _items(name, value)
+            return tuple(anchored(str(spec), base) for spec in _items(name, value))
         case "operators" | "exclude_operators" | "dtypes" | "focus", _:
             return split_list(*_items(name, value))
         case "patterns", _:

@@ -26,6 +26,7 @@ from graphfuzz.cli.passes import passes
 from graphfuzz.cli.process import interruptible, lasting_output
 from graphfuzz.cli.reduce import reduce
 from graphfuzz.cli.regress import regress
+from graphfuzz.cli.releases import releases
 from graphfuzz.cli.report import report
 from graphfuzz.cli.repro import repro
 from graphfuzz.cli.validate import validate
@@ -63,6 +64,7 @@ for _command in (
     report,
     regress,
     bisect,
+    releases,
     validate,
     einsum,
     known,

@@ -29,6 +29,7 @@ EXAMPLES = {
     "fuzz": (
         "fuzz -b onnxruntime -b tvm --time 8h -o night",
         "fuzz -b onnxruntime --focus GeluFusion --time 10m",
+        "fuzz -b function@onnxslim:slim --time 10m",
         "fuzz --mode torch --time 1h -o torch-night",
     ),
     "validate": ("validate model.onnx --data photos/ --imagenet --html model.html",),
@@ -38,6 +39,7 @@ EXAMPLES = {
     "repro": ("repro model.onnx", "repro night/findings -b onnxruntime:none,all"),
     "reduce": ("reduce model.onnx -b onnxruntime -o finding",),
     "bisect": ("bisect finding --old onnxruntime@1.18.1 --new onnxruntime",),
+    "releases": ("releases night/findings/onnxruntime-0123abcd", "releases night --oldest 1.20"),
     "report": ("report night --html night.html --junit night.xml",),
     "known": ("known night -o known.toml",),
     "corpus": ("corpus night -o kept",),

@@ -19,10 +19,17 @@ class Recorded:
     backend: str
     release: str
     options: Mapping[str, Value]  # the user's; those of the case stay with it, and can be reduced away
+    argument: str = ""  # a command or a function
 
-    @property
-    def spec(self) -> str:
-        """As for -b, but never a path or a command."""
+    def spec(self, trusted: bool) -> str:
+        """As for -b, but never a path; and a command or a function only if it is `trusted`."""
+        if self.argument and not trusted:
+            flag = shlex.quote(f"{self.backend}@{self.argument}")
+            raise InputError(
+                f"{self.path} names code to run. If you trust it, give -b {flag}, or --trust-code"
+            )
+        if self.argument:
+            return f"{self.backend}@{self.argument}"
         return f"{self.backend}@{self.release}" if RELEASE.fullmatch(self.release) else self.backend
 
     def options_under(self, given: Mapping[str, Value], trusted: bool) -> dict[str, Value]:
@@ -45,6 +52,6 @@ def recorded_beside(file: Path) -> Recorded | None:
         record = json.loads(read_text(path))
         name, options = re.split("[@:]", record["backend"])[0], read_options(record.get("options", {}))
         given = {key: value for key, value in options.items() if (key, value) not in carried}
-        return Recorded(path, name, str(record.get("release", "")), given)
+        return Recorded(path, name, str(record.get("release", "")), given, str(record.get("argument", "")))
     except (ValueError, KeyError, TypeError, InputError):
         raise InputError(f"{path} is damaged; name a backend with -b") from None

@@ -137,9 +137,8 @@ class Replay(ExitStack):
                 raise
             recorded = None
         if recorded and not self.settings.backends:
-            return replace(
-                self.settings, mode=stored.mode.name, backends=(recorded.spec,)
-            ).targets(), recorded
+            spec = recorded.spec(self.settings.trust_code)
+            return replace(self.settings, mode=stored.mode.name, backends=(spec,)).targets(), recorded
         return self.targets(stored.mode), recorded
 
     def _configured(self, targets: Sequence[Target], recorded: Recorded | None) -> list[Target]:
@@ -147,6 +146,11 @@ class Replay(ExitStack):
 
         def configured(target: Target) -> Target:
             if not recorded or target.name != recorded.backend or not target.backend.takes_options:
+                return target
+            if (
+                recorded.argument
+                and replace(target, at=recorded.argument).backend.tool != target.backend.tool
+            ):
                 return target
             options = recorded.options_under(self.settings.options, self.settings.trust_code)
             return with_options([target], options)[0]

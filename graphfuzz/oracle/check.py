@@ -57,6 +57,7 @@ class Result:
     judged: float = 0.0  # the share of the output elements
     by_design: bool = False  # it is right, but for what the compiler documents that it gives up
     envelope: Sequence[Allowed] = field(default=(), repr=False, compare=False)  # that settled it
+    is_controlled: bool = False  # a failure that the backend's control level does not have
 
     def to_json(self) -> dict[str, Any]:
         keys = ("backend", "version", "level", "verdict", "detail", "disputed", "judged")
@@ -112,7 +113,8 @@ def assess(
         found = not_self_vouched(found, worker)
     where = worker.target.name, worker.release.version, level
     said = found.verdict, found.detail, found.mismatch
-    return Result(*where, *said, outcome, False, found.judged, found.by_design, found.envelope)
+    controlled = bool(worker.backend.control) and found.verdict.is_finding
+    return Result(*where, *said, outcome, False, found.judged, found.by_design, found.envelope, controlled)
 
 
 def _examined(
@@ -137,10 +139,14 @@ def _examined(
         outcome = replace(outcome, failure=Failure.ERROR, bare_message=SELF_MADE, origin="")
         judgement = judge(case.expected, outcome)
     if judgement.verdict.is_finding and (control := worker.backend.control):
-        plain = _judge_leniently(case, worker, worker.run(program, control))
+        plain = _judge_leniently(case, worker, untouched := worker.run(program, control))
         if plain.verdict != Verdict.PASS:
             verdict = Verdict.INCONCLUSIVE if plain.verdict.is_finding else plain.verdict
             judgement = Judgement(verdict, f"the {control} model does not pass either: {plain.detail}")
+            outcome = untouched if verdict == Verdict.UNSUPPORTED else outcome
+    if judgement.verdict.is_finding and _is_the_runtime_at_fault(case, worker, outcome):
+        reason = f"{worker.backend.module} fails on the result, but another runtime runs it right"
+        judgement = Judgement(Verdict.INCONCLUSIVE, f"{reason}: {judgement.detail}")
     wrong_value = judgement.mismatch and judgement.mismatch.is_elementwise
     if (
         wrong_value
@@ -158,6 +164,12 @@ def _examined(
     if judgement.verdict == Verdict.WRONG_RESULT:
         judgement = corroborated(judgement, outcome.outputs, program, worker, level)
     return judgement, outcome
+
+
+def _is_the_runtime_at_fault(case: Checkable, worker: Worker, outcome: Outcome) -> bool:
+    if not (level := worker.backend.second_runtime) or outcome.stage not in ("", "run"):
+        return False
+    return judge(case.expected, worker.run(program_for(case, worker), level)).verdict == Verdict.PASS
 
 
 def _lossy_passes(case: Checkable, worker: Worker) -> list[str]:
@@ -232,7 +244,7 @@ def with_second_opinion(case: Checkable, results: Sequence[Result]) -> list[Resu
     second = [(name, judge(case.expected, outcome)) for name, outcome in case.second_opinion().items()]
     opinions = [(name, one.verdict, one.mismatch) for name, one in second]
     opinions += [(result.backend, result.verdict, result.mismatch) for result in results]
-    if any(verdict == Verdict.PASS for _, verdict, _ in opinions):
+    if any(verdict == Verdict.PASS for _, verdict, _ in opinions) or any(r.is_controlled for r in results):
         return list(results)
 
     def weighed(result: Result) -> Result:

@@ -7,11 +7,12 @@ import subprocess
 import sys
 from contextlib import suppress
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from graphfuzz.errors import InputError, SetupError
 from graphfuzz.files import cache_folder
@@ -29,6 +30,16 @@ def published(backend: Backend, pre_releases: bool = False) -> list[Version]:
         raise SetupError(f"pip cannot list the releases of {backend.package}: {pip.complaint(listing)}")
     versions = sorted(map(Version, found[1].split(", ")))
     return [version for version in versions if pre_releases or not version.is_prerelease]
+
+
+def installed_release(backend: Backend) -> Version | None:
+    """The one beside graphfuzz, if it came from an index: a source build may have a release's number."""
+    with suppress(metadata.PackageNotFoundError, InvalidVersion):
+        installed, spec = metadata.distribution(backend.package), find_spec(backend.module)
+        is_imported = spec and Path(spec.origin or "").is_relative_to(str(installed.locate_file("")))
+        if is_imported and installed.read_text("INSTALLER") and not installed.read_text("direct_url.json"):
+            return Version(Version(installed.version).public)
+    return None
 
 
 def environment(backend: Backend, release: str) -> Path:

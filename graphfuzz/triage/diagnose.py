@@ -34,6 +34,7 @@ class Diagnosis(Generic[C]):
     former_signature: str = ""
     recurrence: Recurrence = STEADY
     engines: Sequence[str] = ()  # the culprit, by the code that its passes run
+    tool: str = ""  # what is under test, if the backend's name does not say
 
 
 def diagnose(
@@ -100,7 +101,9 @@ class _Diagnosing(Generic[C]):
             outline = ANY_PROGRAM
         name = signature(result, code, outline)
         former = "" if former == name else former
-        rest = tuple(larger_cases), former, recurrence, code
+        if tool := worker.backend.signed_as:
+            name, former = f"{name} | {tool}", ""
+        rest = tuple(larger_cases), former, recurrence, code, worker.backend.tool
         return Diagnosis(case, smallest, result, culprit, name, outline, *rest)
 
     def _has_time(self) -> bool:

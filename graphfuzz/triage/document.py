@@ -67,6 +67,8 @@ def document(
     dear = worker.backend.rare_levels if worker.backend.level_shares else ()
     levels = [level for level in worker.release.levels if level == result.level or level not in dear]
     results = [result if level == result.level else recurrence.check(case, worker, level) for level in levels]
+    if worker.backend.control:
+        results.append(check(case, worker, worker.backend.control))
     # The others only witness what the right answer is, so their cheapest level will do.
     results += [check(case, other, other.release.levels[0]) for other in others]
     results = with_second_opinion(case, results)
@@ -109,6 +111,7 @@ def document(
         mode=kind.name,
         oracle=description.get("oracle", "reference"),
         release=worker.target.at if RELEASE.fullmatch(worker.target.at) else "",
+        argument="".join(worker.target.arguments),
         variants=[kind.variant(case)],
         options={**case.program(worker.backend.language).settings, **dict(worker.target.options)},
         script=_plain_script(kind, shown, worker),
@@ -138,6 +141,9 @@ def _cure(diagnosis: Diagnosis[C], worker: Worker) -> str:
     case, level, recurrence = diagnosis.case, diagnosis.result.level, diagnosis.recurrence
     if diagnosis.culprit:
         return worker.backend.cure(diagnosis.culprit)
+    if worker.backend.control:
+        runtime = f"{worker.backend.module}, with optimization off,"
+        return f"{runtime} runs the original model right. The fault comes with `{worker.backend.tool}`."
     if diagnosis.outline == UNREDUCED or diagnosis.result.verdict == Verdict.TIMEOUT:
         return "No pass is blamed."
     if worker.backend.judges_itself or not (passes := worker.optional_passes(level)):

@@ -49,6 +49,7 @@ class Finding:
     mode: str = "graph"
     oracle: str = "reference"
     release: str = ""  # if one was asked for by NAME@RELEASE
+    argument: str = ""  # of NAME@ARGUMENT: the command or function under test
     hits: int = 1
     path: str = ""
     variants: list[str] = field(default_factory=list)  # the operators and dtypes that it was seen with

@@ -73,7 +73,7 @@ def gist(message: str) -> str:
 
 
 def _who(diagnosis: Diagnosis[C]) -> str:
-    who = " with ".join(diagnosis.culprit) or diagnosis.result.backend
+    who = " with ".join(diagnosis.culprit) or diagnosis.tool or diagnosis.result.backend
     return f"The {who}" if re.match(r"[a-z]+ ", who) else who  # such as "lowering aten.bmm"
 
 
