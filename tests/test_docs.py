@@ -11,6 +11,7 @@ from PIL import Image
 
 import graphfuzz
 from graphfuzz.campaign.known import read_known
+from graphfuzz.campaign.merge import merge
 from graphfuzz.campaign.settings import read_config
 from graphfuzz.cli import app
 from graphfuzz.files import write_folder
@@ -126,6 +127,9 @@ def belongings(tmp_path_factory):
         write_folder(folder / name, known_case("gemm-empty-k").files())
     menu = {"operators": ["Shrink"], "dtypes": ["float64"], "nodes": 1, "seed": 1, "plain": True}
     assert graphfuzz.fuzz(folder / "night", backends=["onnxruntime"], cases=5, jobs=1, **menu).findings
+    for name in ("monday", "tuesday"):
+        shutil.copytree(ROOT / "tests/released/e350bf0/graph", folder / name)
+    merge([folder / "monday"], folder / "week")
     (folder / "faults").symlink_to(ROOT / "faults")
     return folder
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from graphfuzz.campaign.known import Known, first_match
-from graphfuzz.campaign.store import DATABASE, Store
+from graphfuzz.campaign.store import DATABASE, SOURCES, Store
 from graphfuzz.campaign.tasks import FailingCase, OwnFault
 from graphfuzz.errors import InputError
 from graphfuzz.files import FINDING_FILE, PARTIAL, read_folder, require_writable, write_folder
@@ -59,6 +59,8 @@ class Folder(ExitStack):
                 raise InputError(f"{path} is in use by a running campaign") from None
             self.store = Store(path, writable=True)
             opening.callback(self.store.close)
+            if self.store.get(SOURCES, []):
+                raise InputError(f"{path} is a merged campaign, which cannot run; give -o another folder")
             self._sweep()
             opening.callback(shutil.rmtree, self.scratch, ignore_errors=True)
             self.scratch.mkdir(exist_ok=True)

@@ -9,12 +9,12 @@ from math import inf
 from graphfuzz.campaign import support_cache
 from graphfuzz.campaign.feedback import Feedback
 from graphfuzz.campaign.folder import SAMPLES, Folder
-from graphfuzz.campaign.known import Known, label
+from graphfuzz.campaign.known import Known
 from graphfuzz.campaign.modes import DEFAULT
 from graphfuzz.campaign.rivals import keep_apart
 from graphfuzz.campaign.settings import Settings
-from graphfuzz.campaign.store import Store
-from graphfuzz.campaign.summary import LAST_HITS, findings_in, summarize
+from graphfuzz.campaign.store import LAST_HITS, Store
+from graphfuzz.campaign.summary import findings_in, summarize
 from graphfuzz.campaign.tasks import FailingCase, FuzzTask, Knowledge, Report, Task, TriageTask
 from graphfuzz.campaign.unconfirmed import Unconfirmed, as_seen
 from graphfuzz.oracle.kind import Guidance
@@ -190,7 +190,6 @@ class Ledger:
         if report.finding and not self.store.has_finding(report.finding[0].id):
             finding, files = report.finding
             self._learned[failure.backend].found[failure.symptom] += 1
-            label(finding)
             self.folder.write_finding(finding, files | self.render(finding), self.known)
             self.store.add_finding(finding, time.monotonic() - self._born)
         self._book_fingerprints(failure.backend, report)

@@ -1,14 +1,14 @@
 """Which mark holds for each finding of a campaign: its own, or one from an earlier campaign."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_text, write_text
-from graphfuzz.triage.finding import Finding
+from graphfuzz.triage.finding import Finding, Fingerprint, finding_id
 from graphfuzz.triage.status import DUPLICATE, FIXED, RETURNED, Status, read_status
 
 EARLIER_MARKS = "earlier-marks.json"
@@ -16,22 +16,30 @@ EARLIER_MARKS = "earlier-marks.json"
 
 @dataclass(frozen=True)
 class Names:
-    """The ids that a fault goes by."""
+    """The ids that a fault goes by, in any campaign."""
 
-    ids: tuple[str, ...]  # its own, then those of its aliases
+    ids: tuple[str, ...]  # its own, then those of its aliases and loose signatures
     former: tuple[str, ...]  # of signatures of earlier versions
     version: int
 
     @classmethod
-    def of(cls, finding: Finding) -> Self:
-        ids = dict(zip(finding.aliases, finding.alias_ids, strict=True))
-        former = tuple(ids.pop(alias) for alias in finding.former_signatures if alias in ids)
-        return cls((finding.id, *ids.values()), former, finding.signature_version)
+    def of(cls, finding: Finding, fingerprints: Iterable[Fingerprint] = ()) -> Self:
+        current = [alias for alias in finding.aliases if alias not in finding.former_signatures]
+        loose = {f"{m.version} {m.loose_signature}" for m in fingerprints if m.loose_signature}
+        return cls(
+            tuple(finding_id(finding.backend, s) for s in (finding.signature, *current, *sorted(loose))),
+            tuple(finding_id(finding.backend, s) for s in finding.former_signatures),
+            finding.signature_version,
+        )
+
+    def shares_an_id(self, other: "Names") -> bool:
+        return not set(self.ids).isdisjoint(other.ids)
 
     def matches(self, other: "Names") -> bool:
         """Several faults may share a former signature, so it counts only against a finding of that time."""
-        older, newer = sorted((self, other), key=lambda names: names.version)
-        return not set(older.ids).isdisjoint(newer.ids + newer.former * (older.version < newer.version))
+        older, newer = (self, other) if self.version < other.version else (other, self)
+        was_it = older.version < newer.version and not set(older.ids).isdisjoint(newer.former)
+        return was_it or self.shares_an_id(other)
 
 
 @dataclass(frozen=True)
@@ -64,53 +72,85 @@ def latest_marks(marks: Iterable[Mark]) -> list[Mark]:
     return list({mark.names: mark for mark in sorted(marks, key=lambda mark: mark.status.time)}.values())
 
 
+def combined(statuses: Sequence[Status]) -> Status:
+    """The latest mark, or the first of equals, with what it lacks filled in from the others."""
+    ordered = sorted(statuses, key=lambda status: (-status.time, not status.is_marked))
+    return replace(
+        ordered[0],
+        note=next((status.note for status in ordered if status.note), ""),
+        link=next((status.link for status in ordered if status.link), ""),
+        releases=next((status.releases for status in statuses if status.releases), {}),
+    )
+
+
 class Marks:
     """A file that is damaged must not stop a campaign, so it counts as no mark and is named in `damaged`."""
 
-    def __init__(self, campaign: Path, findings: Sequence[Finding], more: Sequence[Mark] = ()) -> None:
+    def __init__(
+        self,
+        campaign: Path,
+        findings: Sequence[Finding],
+        fingerprints: Sequence[Fingerprint],
+        carried: Sequence[Mark] = (),
+    ) -> None:
+        self.findings = findings
         self.damaged: list[str] = []
-        self._findings = findings
-        try:
-            self.earlier = latest_marks([*read_earlier_marks(campaign), *more])
-        except InputError as error:
-            self.earlier = latest_marks(more)
-            self.damaged.append(str(error))
-        self.own: dict[str, Status] = {}
+        self.names: dict[str, Names] = {}
+        self._own: dict[str, Status] = {}
         for finding in findings:
+            key = finding.id
+            self.names[key] = Names.of(finding, (mark for mark in fingerprints if mark.finding == key))
             try:
-                self.own[finding.id] = read_status(Path(finding.path))
+                self._own[key] = read_status(Path(finding.path))
             except InputError as error:
-                self.own[finding.id] = Status()
+                self._own[key] = Status()
                 self.damaged.append(str(error))
+        try:
+            self.kept = read_earlier_marks(campaign)
+        except InputError as error:
+            self.kept = []
+            self.damaged.append(str(error))
+        # The other campaign may be a copy of this one, or have it among its sources.
+        made_here = {s.marked for s in self._own.values()} - {"", *(m.status.marked for m in self.kept)}
+        self.earlier = latest_marks([*self.kept, *(m for m in carried if m.status.marked not in made_here)])
 
-    def of(self, finding: Finding) -> Status:
-        """The latest mark wins."""
-        own, names = self.own[finding.id], Names.of(finding)
+    def of(self, names: Names) -> Status:
+        """Of any fault, whether or not this campaign has met it."""
+        own = self._own.get(names.ids[0], Status())
         earlier = [mark.status for mark in self.earlier if mark.names.matches(names)]
-        latest = max([own] * own.is_marked + earlier, key=lambda status: status.time, default=own)
-        return latest if latest is own else replace(latest, releases=own.releases or latest.releases)
+        is_latest = own.marked and all(own.time >= status.time for status in earlier)
+        if is_latest:  # so a note can be taken away
+            return replace(own, releases=combined([own, *earlier]).releases)
+        return combined([own, *earlier])
 
     def all(self) -> list[Mark]:
-        """Also of the faults that this campaign has not met."""
-        own = (Mark(Names.of(finding), self.own[finding.id]) for finding in self._findings)
-        return latest_marks([*self.earlier, *(mark for mark in own if mark.status.is_marked)])
+        own = (Mark(names, self.of(names)) for names in self.names.values())
+        return latest_marks([*self.earlier, *(mark for mark in own if mark.status != Status())])
 
     def apply(self, last_hits: Mapping[str, float]) -> None:
-        for finding in self._findings:
-            status = self.of(finding)
+        from_earlier = {
+            mark.status.marked for mark in self.earlier if mark.status.status in (FIXED, DUPLICATE)
+        }
+        for finding in self.findings:
+            status = self.of(self.names[finding.id])
             status.apply_to(finding)
             if fix := self.fix_of(status):
-                # Every hit of this campaign is later than a mark from an earlier one.
-                is_own = any(fix is own or status is own for own in self.own.values())
-                if not is_own or last_hits.get(finding.id, 0.0) > max(fix.time, status.time) > 0:
+                # Every hit of this campaign counts as later than a mark from an earlier one.
+                is_hit_since = last_hits.get(finding.id, 0.0) > max(fix.time, status.time) > 0
+                if is_hit_since or {fix.marked, status.marked} <= from_earlier:
                     finding.status = RETURNED
+
+    def originals(self, status: Status) -> Iterator[tuple[str, Status]]:
+        """What a duplicate is one of, what that is one of, and so on."""
+        seen = set()
+        while status.status == DUPLICATE and (original := status.duplicate_of) not in seen:
+            seen.add(original)
+            everyone = (*self.names.values(), *(mark.names for mark in self.earlier))
+            names = next((names for names in everyone if original in (*names.ids, *names.former)), None)
+            status = self.of(names) if names else Status()
+            yield names.ids[0] if names else original, status
 
     def fix_of(self, status: Status) -> Status | None:
         """The mark which says that the fault is fixed. A duplicate is fixed with its original."""
-        seen = set()
-        while status.status == DUPLICATE and status.duplicate_of not in seen:
-            seen.add(original := status.duplicate_of)
-            here = [self.of(f) for f in self._findings if original in (f.id, *f.alias_ids)]
-            earlier = [mark.status for mark in reversed(self.earlier) if original in mark.names.ids]
-            status = [*here, *earlier, Status()][0]
-        return status if status.status == FIXED else None
+        last = [status, *(original for _, original in self.originals(status))][-1]
+        return last if last.status == FIXED else None

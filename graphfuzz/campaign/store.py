@@ -19,6 +19,8 @@ from graphfuzz.triage.finding import Finding, Fingerprint
 
 DATABASE = "campaign.db"
 FORMAT = 1
+LAST_HITS = "last hits"  # by finding, in seconds since 1970
+SOURCES = "sources"  # of a merged campaign
 _APPLICATION_ID = 0x67667A7A
 _TIMELINE_POINTS = 1000
 _LOCK_SECONDS = 60

@@ -1,6 +1,6 @@
 """What a campaign has found so far."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,13 +11,11 @@ from graphfuzz.campaign.folder import finding_path, is_deleted
 from graphfuzz.campaign.known import Known, first_match, label
 from graphfuzz.campaign.marks import Mark, Marks
 from graphfuzz.campaign.modes import DEFAULT
-from graphfuzz.campaign.store import Store
+from graphfuzz.campaign.store import LAST_HITS, SOURCES, Store
 from graphfuzz.campaign.unconfirmed import Unconfirmed
 from graphfuzz.oracle.verdict import Verdict
-from graphfuzz.triage.finding import Finding, worst_first
+from graphfuzz.triage.finding import Finding, Fingerprint, worst_first
 from graphfuzz.triage.status import DEALT_WITH, RETURNED
-
-LAST_HITS = "last hits"  # in the store: by finding, in seconds since 1970
 
 
 @dataclass(frozen=True)
@@ -72,6 +70,12 @@ class Since:
     gone: list[Replayed] = field(default_factory=list)
     not_replayed: list[Replayed] = field(default_factory=list)
 
+    @property
+    def failing(self) -> list[Replayed]:
+        """The older findings that fail when they are replayed, and are not dealt with."""
+        rows = (*self.returned, *self.still_there)
+        return [row for row in rows if row.outcome and row.finding.status not in DEALT_WITH]
+
     def to_json(self) -> dict[str, Any]:
         groups = ("still_there", "gone", "not_replayed", "returned")
         return {"path": str(self.path), "new": [finding.to_json() for finding in self.new]} | {
@@ -109,7 +113,7 @@ class Summary:
 
     @property
     def has_failed(self) -> bool:
-        if self.since and self.since.returned:
+        if self.since and self.since.failing:
             return True
         return bool(self.findings or self.untriaged or any(u.is_crash for u in self.unconfirmed_failures))
 
@@ -155,21 +159,22 @@ class Summary:
 
 
 def summarize(
-    path: Path, store: Store, known: Sequence[Known] | None = None, earlier: Sequence[Mark] = ()
+    path: Path, store: Store, known: Sequence[Known] | None = None, marks: Marks | None = None
 ) -> Summary:
-    """`known` replaces the list that the campaign last ran with. `earlier` is from an older campaign."""
+    """`known` replaces the list that the campaign last ran with."""
     known = [Known(**entry) for entry in store.get("known", [])] if known is None else known
-    stored = findings_in(store)
-    deleted = [finding.id for finding, _ in stored if is_deleted(path, finding.id)]
-    found = [pair for pair in stored if pair[0].id not in deleted]
-    for finding, _ in found:
-        finding.path = str(finding_path(path, finding.id))
-    marks = Marks(path, [finding for finding, _ in found], earlier)
-    marks.apply(store.get(LAST_HITS, {}))
-    for finding, _ in found:
+    stored, sources = store.findings(), store.get(SOURCES, [])
+    marks = marks or marks_in(path, store)
+    for finding in marks.findings:
         label(finding)
+        finding.seen_in = [
+            {"campaign": source["path"], "backend": name, "version": version, "hits": hits}
+            for source in sources
+            for name, version in source["versions"].items()
+            if (hits := source["hits"].get(name, {}).get(finding.id))
+        ]
     # A list of known findings may be older than the fix.
-    matched = [(f, None if f.status == RETURNED else first_match(known, f)) for f, _ in found]
+    matched = [(f, None if f.status == RETURNED else first_match(known, f)) for f in marks.findings]
     listed = sorted(worst_first(f for f, entry in matched if not entry), key=lambda f: f.status != RETURNED)
     unconfirmed = [Unconfirmed(**entry) for entry in store.get("unconfirmed", [])]
     blamed = {name for finding, _ in stored for name in finding.culprit}
@@ -183,8 +188,8 @@ def summarize(
         backends=sorted(backends, key=lambda backend: backend.name),
         findings=[finding for finding in listed if finding.status not in DEALT_WITH],
         known=[(finding, entry) for finding, entry in matched if entry],
-        found_after={finding.id: seconds for finding, seconds in found},
-        untriaged=len(store.failures()),
+        found_after={finding.id: seconds for finding, seconds in stored if finding.id in marks.names},
+        untriaged=len(store.failures()) + sum(source["untriaged"] for source in sources),
         dropped=events["dropped"],
         unconfirmed=events["unconfirmed"],
         own_faults=events["own faults"],
@@ -196,20 +201,37 @@ def summarize(
             if not any(k.matches_text([entry.signature], entry.detail) for k in known)
         ],
         focus=[Aim(name, fired[name], tried[name]) for name in store.get("settings", {}).get("focus", ())],
-        deleted=deleted,
+        deleted=[finding.id for finding, _ in stored if finding.id not in marks.names],
         audited=events["audited"],
         mistaken=events["mistaken"],
         marked=[finding for finding in listed if finding.status in DEALT_WITH],
         damaged_marks=marks.damaged,
+        sources=[{key: source[key] for key in ("path", "seed", "cases")} for source in sources],
     )
+
+
+def marks_in(path: Path, store: Store, carried: Sequence[Mark] = ()) -> Marks:
+    """With the findings whose folders are there, marked. `carried` is from an older campaign."""
+    findings = [finding for finding, _ in findings_in(store) if not is_deleted(path, finding.id)]
+    for finding in findings:
+        finding.path = str(finding_path(path, finding.id))
+    marks = Marks(path, findings, fingerprints_in(store), carried)
+    marks.apply(store.get(LAST_HITS, {}))
+    return marks
+
+
+def fingerprints_in(store: Store) -> list[Fingerprint]:
+    return [mark for name in store.get("versions", {}) for mark in store.fingerprints(name)]
 
 
 def findings_in(store: Store) -> list[tuple[Finding, float]]:
     """With their variants and aliases, and the campaign's age when each was found."""
     found = store.findings()
-    marks = [mark for name in store.get("versions", {}) for mark in store.fingerprints(name)]
+    marks = defaultdict(list)
+    for mark in fingerprints_in(store):
+        marks[mark.finding].append(mark)
     for finding, _ in found:
-        finding.learn([mark for mark in marks if mark.finding == finding.id])
+        finding.learn(marks[finding.id])
     return found
 
 

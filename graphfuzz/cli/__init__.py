@@ -21,6 +21,8 @@ from graphfuzz.cli.fuzz import fuzz
 from graphfuzz.cli.gen import gen
 from graphfuzz.cli.help import Command, Commands
 from graphfuzz.cli.known import known
+from graphfuzz.cli.mark import mark
+from graphfuzz.cli.merge import merge
 from graphfuzz.cli.operators import operators
 from graphfuzz.cli.passes import passes
 from graphfuzz.cli.process import interruptible, lasting_output
@@ -62,6 +64,8 @@ for _command in (
     repro,
     reduce,
     report,
+    mark,
+    merge,
     regress,
     bisect,
     releases,

@@ -25,3 +25,5 @@ def known(
         common.print_json({"path": str(output), "added": added})
     else:
         say(f"Added {counted(added, 'finding')} to {output}")
+        if fixed := sum(finding.status == FIXED for finding in summary.marked):
+            say(f"Left out {counted(fixed, 'finding')} marked fixed, whose return should fail a campaign.")

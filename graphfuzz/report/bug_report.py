@@ -5,6 +5,7 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from graphfuzz.campaign.known import label
 from graphfuzz.campaign.modes import MODES
 from graphfuzz.files import FINDING_FILE
 from graphfuzz.oracle.reproduction import imported_packages
@@ -14,6 +15,8 @@ from graphfuzz.triage.finding import Finding
 
 
 def finding_files(finding: Finding) -> dict[str, bytes]:
+    """It also gives the finding the shipped list's note and link."""
+    label(finding)
     environment = Environment(
         loader=PackageLoader("graphfuzz.report"),
         undefined=StrictUndefined,

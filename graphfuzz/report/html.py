@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from graphfuzz.campaign.modes import DEFAULT
 from graphfuzz.campaign.summary import BackendSummary, Summary
 from graphfuzz.oracle.verdict import Verdict
-from graphfuzz.report import figures, labels, terminal
+from graphfuzz.report import figures, labels, since, terminal
 from graphfuzz.report.validation import extent, share
 from graphfuzz.sandbox.options import spelled
 from graphfuzz.triage.regress import Change, Regressions
@@ -35,6 +35,7 @@ def _template(name: str) -> Template:
     environment.filters.update(
         diff_lines=_diff_lines, status_words=labels.status_words, spelled=lambda option: spelled(*option)
     )
+    environment.filters.update(seen_in=labels.seen_in)
     environment.tests["web_address"] = lambda link: bool(re.fullmatch(r"(?i)https?://\S+", link))
     return environment.get_template(name)
 
@@ -54,7 +55,9 @@ def html(summary: Summary) -> str:
         status=terminal.status_line(summary),
         remarks=terminal.remarks(summary),
         verdicts=[verdict.value for verdict in Verdict if summary.verdicts[verdict]],
-        plots=_plots(summary),
+        plots=[] if summary.sources else _plots(summary),
+        origin=labels.origin(summary),
+        since=since.groups(summary.since) if summary.since else [],
         tally=labels.tally(summary.findings),
         known=labels.known_findings(summary),
         passes=[(backend, _passes(backend, summary)) for backend in summary.backends],
@@ -70,7 +73,11 @@ def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
 def _passes(backend: BackendSummary, summary: Summary) -> list[_Pass]:
     """The guilty ones first, then by how often they fired. None of a backend that does not trace."""
     names = {*backend.passes_fired, *backend.passes_never_fired}
-    findings = (f for f in (*summary.findings, *labels.known_findings(summary)) if f.id in backend.findings)
+    findings = (
+        f
+        for f in (*summary.findings, *summary.marked, *labels.known_findings(summary))
+        if f.id in backend.findings
+    )
     blamed = Counter(name for finding in findings for name in finding.culprit if names)
     rows = [_Pass(name, blamed[name], backend.passes_fired[name]) for name in names | blamed.keys()]
     return sorted(rows, key=lambda row: (-row.findings, -row.fired, row.name))

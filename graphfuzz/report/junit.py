@@ -1,10 +1,11 @@
-"""JUnit XML: a failed test for each finding, a skipped one for each known finding."""
+"""JUnit XML: a failed test for each finding, a skipped one for each known or marked one."""
 
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from graphfuzz.campaign.summary import BackendSummary, Summary
 from graphfuzz.report.labels import RETURNED, annotations
+from graphfuzz.report.since import add_tests
 from graphfuzz.report.terminal import headline
 from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.regress import Change, Regressions
@@ -25,16 +26,22 @@ def junit(summary: Summary) -> str:
         SubElement(suite, "testcase", where, name="campaign", time=f"{backend.fuzz_seconds:.1f}")
         for finding in (finding for finding in summary.findings if finding.id in backend.findings):
             test = SubElement(suite, "testcase", where, name=finding.id)
-            SubElement(test, "failure", type=finding.verdict, message=_message(finding)).text = _text(finding)
+            message = _message(finding, is_new=bool(summary.since and finding in summary.since.new))
+            SubElement(test, "failure", type=finding.verdict, message=message).text = _text(finding)
         for finding, entry in (pair for pair in summary.known if pair[0].id in backend.findings):
             test = SubElement(suite, "testcase", where, name=finding.id)
             SubElement(test, "skipped", message=f"known: {entry.note} {entry.link}".strip())
+        for finding in (finding for finding in summary.marked if finding.id in backend.findings):
+            test = SubElement(suite, "testcase", where, name=finding.id)
+            SubElement(test, "skipped", message=" ".join(annotations(finding)))
+    if summary.since:
+        add_tests(root, summary.since)
     return _serialized(root)
 
 
-def _message(finding: Finding) -> str:
-    returned = f", {RETURNED}" if finding.status == RETURNED else ""
-    return f"[{finding.severity}{returned}] {headline(finding.title, 300)}"
+def _message(finding: Finding, is_new: bool) -> str:
+    change = f", {RETURNED}" if finding.status == RETURNED else ", new" * is_new
+    return f"[{finding.severity}{change}] {headline(finding.title, 300)}"
 
 
 def _text(finding: Finding) -> str:

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from graphfuzz.campaign.summary import Summary
 from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.severity import SEVERITIES
 
 RETURNED = "returned"
+_PLACES = 4
 _STATUS_WORDS = {
     "open": "",
     "wont-fix": "Marked won't fix.",
@@ -17,6 +19,10 @@ _STATUS_WORDS = {
 
 
 def status_words(finding: Finding) -> str:
+    if finding.status == "duplicate":
+        return f"Marked a duplicate of {finding.duplicate_of}."
+    if finding.status == RETURNED and finding.duplicate_of:
+        return f"Returned: it is a duplicate of {finding.duplicate_of}, which was marked fixed."
     return _STATUS_WORDS.get(finding.status, f"Marked {finding.status}.")
 
 
@@ -24,7 +30,25 @@ def annotations(finding: Finding) -> list[str]:
     """What has been added to a finding since it was found, a line for each."""
     said = " ".join(filter(None, [status_words(finding), finding.note, finding.link]))
     releases = finding.releases.get("summary")
-    return [line for line in (said, f"Releases: {releases}" if releases else "") if line]
+    return [line for line in (said, f"Releases: {releases}" if releases else "", seen_in(finding)) if line]
+
+
+def seen_in(finding: Finding) -> str:
+    """Of a merged campaign. Folders of one name are told apart by those above them."""
+    paths = {Path(place["campaign"]) for place in finding.seen_in}
+    names = Counter(path.name for path in paths)
+    places = [
+        f"{path.name if names[path.name] == 1 else path} (on {place['version']})"
+        for place in finding.seen_in[-_PLACES:]
+        for path in [Path(place["campaign"])]
+    ]
+    more = f" and {len(finding.seen_in) - _PLACES} more" * (len(finding.seen_in) > _PLACES)
+    return f"Seen in {', '.join(places)}{more}." if places else ""
+
+
+def origin(summary: Summary) -> str:
+    count = len(summary.sources)
+    return f"merged from {count} campaign{'s' * (count > 1)}" if count else f"seed {summary.seed}"
 
 
 def known_findings(summary: Summary) -> list[Finding]:

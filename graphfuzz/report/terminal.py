@@ -190,6 +190,7 @@ def status_line(summary: Summary) -> str:
     parts.append(counted(len(summary.findings), "finding") + (f" ({tally})" if tally else ""))
     returned = sum(finding.status == labels.RETURNED for finding in summary.findings)
     parts += [f"{returned} RETURNED"] if returned else []
+    parts += [f"{len(summary.marked)} marked"] if summary.marked else []
     parts += [f"{len(summary.known)} known"] if summary.known else []
     parts += [f"{summary.untriaged} not triaged"] if summary.untriaged else []
     return ", ".join(parts)
@@ -204,11 +205,13 @@ def progress_view(summary: Summary) -> RenderableType:
 
 
 def print_summary(summary: Summary) -> None:
-    say(f"{summary.path} (seed {summary.seed}): {status_line(summary)}\n")
+    say(f"{summary.path} ({labels.origin(summary)}): {status_line(summary)}\n")
     console().print(backends_table(summary))
     if summary.findings:
         console().print("", findings_table(summary.findings, mode_of_campaign(summary)))
     say("")
+    for finding in summary.marked:
+        say(" ".join([f"{finding.id}, {counted(finding.hits, 'hit')}.", *labels.annotations(finding)]))
     for finding in labels.known_findings(summary):
         say(" ".join([f"Known: {finding.id}, {counted(finding.hits, 'hit')}.", *labels.annotations(finding)]))
     for line in remarks(summary):
@@ -245,6 +248,7 @@ def remarks(summary: Summary) -> list[str]:
     ]
     if not all(aim.fired for aim in summary.focus):
         lines.append("To aim at a pass that never fired, give models that fire it with --corpus.")
+    lines += [f"{problem}." for problem in summary.damaged_marks]
     if summary.deleted:
         lines.append(f"Findings whose folders are gone, and are not listed: {', '.join(summary.deleted)}.")
     lines += [f"{b.name} was imported from {b.imported}" for b in summary.backends if b.imported]
