@@ -39,10 +39,7 @@ EXAMPLES = {
     "repro": ("repro model.onnx", "repro night/findings -b onnxruntime:none,all"),
     "reduce": ("reduce model.onnx -b onnxruntime -o finding",),
     "bisect": ("bisect finding --old onnxruntime@1.18.1 --new onnxruntime",),
-<<<<<<< HEAD
     "releases": ("releases night/findings/onnxruntime-0123abcd", "releases night --oldest 1.20"),
-    "report": ("report night --html night.html --junit night.xml",),
-=======
     "report": ("report night --html night.html --junit night.xml", "report tuesday --since monday"),
     "mark": (
         "mark fixed night onnxruntime-a8d8 --link https://example.com/pull/7",
@@ -50,7 +47,6 @@ EXAMPLES = {
         "mark wont-fix --note 'By design'  # in a finding's folder",
     ),
     "merge": ("merge monday tuesday -o week",),
->>>>>>> 4124103 (wip)
     "known": ("known night -o known.toml",),
     "corpus": ("corpus night -o kept",),
     "backends": ("backends", "backends -b onnxruntime@build/venv"),
