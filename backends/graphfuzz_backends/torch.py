@@ -14,6 +14,7 @@ from typing import Any
 
 from graphfuzz_backends.backend import Backend, Release, cured_without
 from graphfuzz_backends.cuda import CudaBackend
+from graphfuzz_backends.pristine import keep_pristine
 from graphfuzz_backends.pytorch import hooks
 
 _SMALLEST_PROGRAM = b"def model(x):\n    return [x + 1]\n"
@@ -23,7 +24,17 @@ def import_torch() -> Any:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asking for a GPU then spoils no fork
     import torch
 
+    hooks.find("torch._inductor.compile_fx")  # which every compile imports
+    keep_pristine(_prepare_for_scripts)
     return torch
+
+
+def _prepare_for_scripts() -> None:
+    """Nothing here changes the code that is generated."""
+    from graphfuzz_backends.pytorch import caches
+
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    caches.share_one_off_costs(Path(tempfile.gettempdir()))
 
 
 def unusable(version: str, cause: str) -> RuntimeError:
@@ -148,7 +159,7 @@ class TorchCompile(Backend):
         stages = ("load", "build", "execute", "differentiate")
         if "-" in level or any(getattr(self, stage) is not getattr(TorchCompile, stage) for stage in stages):
             return ""  # it takes a device to be set up, or a subclass's own stages
-        return f'torch.compile(model, backend="{level}", fullgraph=True, dynamic=False)'
+        return f'torch.compile(model, backend="{level}", fullgraph=True)'
 
     def cure(self, culprit: Sequence[str]) -> str:
         return f"{cured_without(culprit)}\n`CompilerBisector` named that subsystem."
@@ -157,6 +168,13 @@ class TorchCompile(Backend):
         bisector = hooks.find("torch._inductor.compiler_bisector:CompilerBisector")  # since 2.6
         found = bisector.do_bisect(is_good) if bisector and level.startswith("inductor") else None
         return [found.subsystem] if found and found.subsystem else []
+
+    def serve(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        from graphfuzz_backends.pytorch.plain_switches import subsystem_switch
+
+        if name != "switch":
+            raise NotImplementedError(name)
+        return dict(zip(("imports", "statements"), subsystem_switch(arguments["part"])))
 
     def tidy(self) -> None:
         """Each graph leaves about a megabyte, and is never seen again."""

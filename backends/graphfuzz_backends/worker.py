@@ -15,7 +15,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
-from graphfuzz_backends import wire
+from graphfuzz_backends import pristine, wire
 from graphfuzz_backends.backend import Backend, BadOption, find_backend
 from graphfuzz_backends.coverage import Coverage
 from graphfuzz_backends.lifeline import die_with_input, die_with_parent
@@ -121,6 +121,7 @@ class _Channel:
         self._requests, self._replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        self.descriptors = self._requests.fileno(), self._replies.fileno()
 
     def receive(self) -> tuple[dict[str, Any], list[Any]]:
         return wire.receive(self._read_exactly)
@@ -161,6 +162,9 @@ def _answer(backend: Backend, channel: _Channel) -> None:
         _run_queue(backend, channel, request["queue"], arrays)
     elif request["do"] == "end":
         _end(request["for good"])
+    elif request["do"] == "script":
+        for news in pristine.run(request["file"], request["variables"]):
+            channel.send(news)
     elif request["do"] == "bisect":
         channel.send({"passes": backend.bisect(request["level"], is_good)})
     else:
@@ -209,6 +213,7 @@ def serve(parent: int, setup: str, source: str, *argument: str) -> None:
         backend = find_backend(source, *argument)
         backend.options, backend.folder = given["options"], given["folder"]
         os.chdir(given["scratch"])
+        pristine.begin(channel.descriptors)
         greeting: dict[str, Any] = {"release": backend.start()._asdict()}
         if given["warm"]:
             backend.warm_up()

@@ -1,4 +1,7 @@
-"""A finding's `repro.py`: the program, and the few lines of plain PyTorch that show its fault."""
+"""A finding's `repro.py`: the program, and the few lines of plain PyTorch that show its fault.
+
+`reproduction` is the short form. `script` takes any program, and leaves nothing out that the worker does.
+"""
 
 import re
 import textwrap
@@ -7,8 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from graphfuzz.oracle.check import Result
+from graphfuzz.oracle.reproduction import Reproduction
+from graphfuzz.oracle.switch import with_switch
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.pytorch.case import ProgramCase
+from graphfuzz.pytorch.source import Source
 from graphfuzz.pytorch.syntax import uses
 from graphfuzz.sandbox.history import PastRun
 from graphfuzz.sandbox.worker import Worker
@@ -30,7 +36,11 @@ _ANSWERED = """try:
 except Exception as error:
     print("it is refused, as in eager:", error)
 else:
-    raise SystemExit(f"eager raises an error, but the compiled program gives {actual}")"""
+    raise AssertionError(f"eager raises an error, but the compiled program gives {actual}")"""
+
+_SEED = "torch.manual_seed(0)"
+_DRAWS = re.compile(r"\b(rand|randn|\w+_like|randperm|normal_?|uniform_|bernoulli_?)\(|nn\.[A-Z](?!arameter)")
+_DEFINITIONS = ("def ", "class ", "@")
 
 _REPLAY = """import torch
 
@@ -49,6 +59,85 @@ for text, backend in EARLIER:
 """
 
 
+def reproduction(
+    case: ProgramCase, result: Result, worker: Worker, culprit: Sequence[str] = ()
+) -> Reproduction | None:
+    """None for a program that cannot be taken apart."""
+    if not (source := case.source):
+        return None
+    difference = (result.outcome.judged or {}).get("difference")
+    imports, compiling = _compiling(result.level, dict(source.options), dict(worker.target.options), False)
+    own = [line for line in source.header if line.startswith(("import ", "from "))]
+    imports = [*(line for line in own if "__future__" in line), *imports, *own, "import torch"]
+    if difference and difference["aspect"] == "answer":
+        checks = [_ANSWERED]
+    elif difference:
+        checks = ["expected, actual = run(model), run(compiled)", _comparison(difference)]
+    else:
+        checks = ["run(model)  # eager has no trouble with it", "run(compiled)"]
+    if result.verdict == Verdict.TIMEOUT:
+        imports.append("import faulthandler")
+        checks.insert(1, f"faulthandler.dump_traceback_later({worker.timeout:g}, exit=True)")
+    model = f"def model({', '.join(source.parameters)}):\n{_indented(source.statements)}"
+    parts = [line for line in source.header if line.startswith(_DEFINITIONS)]
+    if not _has_state(source):
+        parts += filter(None, ["\n".join(_state(source))])
+    definitions = "\n\n".join([*parts, model, _short_run(source, result, difference)])
+    found = Reproduction(list(dict.fromkeys(imports)), definitions, "\n".join([compiling, *checks]))
+    if list(culprit) == ["AOTAutograd"] and result.level == "aot_eager":
+        body = found.body.replace('"aot_eager"', '"eager" if disabled else "aot_eager"', 1)
+        return replace(found, body=body, cure=culprit)
+    return with_switch(found, worker, culprit)
+
+
+def _state(source: Source) -> list[str]:
+    """The statements that make its parameters, modules and other globals."""
+    return [line for line in source.header if not line.startswith(("import ", "from ", *_DEFINITIONS))]
+
+
+def _has_state(source: Source) -> bool:
+    """Whether a run may depend on the one before."""
+    may_write = re.search(r"\w_\(|\] = |[^=!<> ]= |out=|inplace", "\n".join(source.statements))
+    state = "\n".join(_state(source))
+    return bool(state and (may_write or _DRAWS.search(state) or "given_" in state or _trains(source.text)))
+
+
+def _trains(text: str) -> bool:
+    """Whether an argument needs a gradient."""
+    return bool(re.search(r"requires_grad(_\(\)|=True\)[,)\]])", text))
+
+
+def _short_run(source: Source, result: Result, difference: Mapping[str, Any] | None) -> str:
+    calls = source.calls[: (result.outcome.judged or {}).get("call") or None]
+    steps, seen = _steps(result, difference, _trains(source.text))
+    lines = [_SEED] if _DRAWS.search(source.text) else []
+    if _has_state(source):
+        names = dict.fromkeys(name for line in _state(source) for name in uses(line).defines)
+        lines = [*[f"global {', '.join(names)}"] * bool(names), *lines, *_state(source)]
+    lines += source.setup
+    taken = {name for line in (*source.header, *source.setup, *calls[0]) for name in re.findall(r"\w+", line)}
+    whole = re.search(r"arguments(?!\[\d+\])", seen) or taken & {*source.parameters}
+    if len(calls) == 1 and not whole:
+        lines += [f"{name} = {value}" for name, value in zip(source.parameters, calls[0])]
+        lines += [step.replace("*arguments", ", ".join(source.parameters)) for step in steps]
+        seen = re.sub(r"arguments\[(\d+)\]", lambda found: source.parameters[int(found[1])], seen)
+        if lines[-1].startswith("outputs = ") and seen.count("outputs") == 1 and seen.startswith("outputs"):
+            seen = seen.replace("outputs", lines.pop().removeprefix("outputs = "))
+        elif "outputs" not in seen:
+            lines[-1] = lines[-1].removeprefix("outputs = ")
+    else:
+        rows = [f"({', '.join(call)}{',' * (len(call) == 1)})," for call in calls]
+        lines += ["outputs = None"] * ("earlier" in seen)
+        lines += ["for arguments in [", _indented(rows), "]:", _indented(steps)]
+    is_inference = not _trains(source.text) and re.search(r"nn\.|requires_grad|freezing", source.text)
+    decorator = "@torch.no_grad()\n" if is_inference else ""
+    return f"{decorator}def run(function):\n{_indented([*lines, f'return {seen}'])}"
+
+
+def _indented(statements: Sequence[str]) -> str:
+    return textwrap.indent("\n".join(statements), "    ")
+
+
 def script(case: ProgramCase, result: Result, worker: Worker) -> str:
     """It exits with a non-zero status while the bug is there."""
     difference = (result.outcome.judged or {}).get("difference")
@@ -61,15 +150,13 @@ def script(case: ProgramCase, result: Result, worker: Worker) -> str:
         lines.append(_ANSWERED)
     else:
         lines.append("expected = run(model)" if difference else "run(model)")
-        if source and re.search(r"Norm\dd\((?!.*eval\(\))|given_", text):  # its state may have changed
-            lines += [s for s in source.header if not s.startswith(("import", "from", "def ", "class ", "@"))]
+        if source and _has_state(source):  # it may have changed
+            lines += [_SEED, *_state(source)]
         if result.verdict == Verdict.TIMEOUT:
             imports.append("import faulthandler")
             lines.append(f"faulthandler.dump_traceback_later({worker.timeout:g}, exit=True)")
         lines += ["actual = run(compiled)", _comparison(difference)] if difference else ["run(compiled)"]
-    if "torch" not in {name for line in (source.header if source else ()) for name in uses(line).defines}:
-        imports.append("import torch")
-    start = "".join(f"{line}\n" for line in imports)
+    start = "".join(f"{line}\n" for line in dict.fromkeys([*imports, "import torch", _SEED]))
     text = re.sub(r"(?s)\A(.*from __future__ [^\n]*\n)?", lambda found: found[0] + start, text)
     return "\n\n\n".join([text.rstrip(), _run(case, result, difference), "\n".join(lines)]) + "\n"
 
@@ -105,30 +192,25 @@ def _compiling(
     return imports, f"{device}compiled = torch.compile({', '.join(['model', *written])})".replace("'", '"')
 
 
-def _run(case: ProgramCase, result: Result, difference: Mapping[str, Any] | None) -> str:
+def _steps(result: Result, difference: Mapping[str, Any] | None, trains: bool) -> tuple[list[str], str]:
+    """The statements of one call, and the expression for what is wrong after it."""
     places = difference["places"] if difference else []
-    call = "outputs = function(*arguments)"
-    if not re.search(r"requires_grad(_\(\)|=True\)[,)\]])", case.text):
-        steps = ["with torch.no_grad():", f"    {call}"]
-    elif not difference or difference["aspect"] == "gradient":
-        steps = [call, "outputs.sum().backward()" if places[1:] == ["outputs"] else _BACKWARD]
-        steps = steps if difference or "backward" in result.outcome.log else [call]
-    else:
-        steps = [call]
+    steps = ["outputs = function(*arguments)"]
+    if trains and (difference["aspect"] == "gradient" if difference else "backward" in result.outcome.log):
+        steps.append("outputs.sum().backward()" if places[1:] == ["outputs"] else _BACKWARD)
     seen = places[0] if places else "outputs"
     if difference and difference["aspect"] == "aliasing":
         seen = " == ".join(f"{place}.untyped_storage().data_ptr()" for place in places)
-    if "earlier" in seen:
-        steps.insert(0, "earlier = outputs")
-    calls = len(case.source.calls) if case.source else 0
+    return ["earlier = outputs", *steps] if "earlier" in seen else steps, seen
+
+
+def _run(case: ProgramCase, result: Result, difference: Mapping[str, Any] | None) -> str:
+    steps, seen = _steps(result, difference, _trains(case.text))
     number = (result.outcome.judged or {}).get("call", 0)
-    start = "    outputs = None\n" if "earlier" in seen else ""
-    loop = (
-        f"    for arguments in {f'list(inputs())[:{number}]' if number not in (0, calls) else 'inputs()'}:\n"
-    )
-    return (
-        f"def run(function):\n{start}{loop}{textwrap.indent(chr(10).join(steps), ' ' * 8)}\n    return {seen}"
-    )
+    lines = [_SEED, *["outputs = None"] * ("earlier" in seen)]
+    lines.append(f"for arguments in {f'list(inputs())[:{number}]' if number else 'inputs()'}:")
+    steps = steps if _trains(case.text) else ["with torch.no_grad():", _indented(steps)]
+    return f"def run(function):\n{_indented([*lines, _indented(steps), f'return {seen}'])}"
 
 
 def _comparison(difference: Mapping[str, Any]) -> str:

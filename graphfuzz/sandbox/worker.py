@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ from graphfuzz.sandbox.history import History, Past, PastRun
 from graphfuzz.sandbox.outcome import TOO_LARGE, Failure, Outcome, Program, ServiceFailed, Watch, failed
 from graphfuzz.sandbox.process import Log, Process, Stopped, death
 from graphfuzz.sandbox.refusals import classify
+from graphfuzz.sandbox.script_run import ScriptRun
 from graphfuzz.sandbox.target import Target, known_targets
 from graphfuzz.sandbox.trials import Trials
 from graphfuzz_backends import Release, wire
@@ -205,6 +206,40 @@ class Worker:
         while "judge" in reply:
             reply, outcome = self._ask({"good": is_good(outcome)})
         return reply.get("passes", [])
+
+    def run_script(
+        self, name: str, files: Mapping[str, bytes], seconds: float, variables: Mapping[str, str]
+    ) -> ScriptRun:
+        """The file of that name, in a folder with the others, on the compiler as it was when it was imported."""
+        self._restart_if_stale()
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            for path, content in files.items():
+                Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, path).write_bytes(content)
+            variables = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", **variables}
+            self._send({"do": "script", "file": f"{folder}/{name}", "variables": variables}, ())
+            ended = self._await_script(seconds)
+        if isinstance(ended, Stopped):
+            limit = None if ended.failure == Failure.CRASH else ended.failure
+            return ScriptRun(name, self._log.read(), None, limit, ended.message)
+        return ScriptRun(name, self._log.read(), ended)
+
+    def _await_script(self, seconds: float) -> int | Stopped:
+        """Meanwhile the limits are on its process."""
+        assert self._process
+        process, server = self._process, self._process.server
+        try:
+            process.server = process.receive(_START_SECONDS, sys.maxsize)[0].get("script", server)
+            process.is_busy = True
+            if process.server != server and "script" in (end := process.receive(seconds, self.limits.memory)[0]):
+                return int(end["died"])
+            raise Stopped(Failure.CRASH, "the worker died")
+        except Stopped as stopped:
+            if stopped.failure == Failure.CRASH or process.server == server or not process.kill_server():
+                self._kill()
+            return stopped
+        finally:
+            process.server = server
 
     def refresh(self) -> None:
         """The next run is a new process's first. Where that can be a fork, it costs no import."""

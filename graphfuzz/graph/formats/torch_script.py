@@ -9,6 +9,8 @@ import numpy as np
 
 from graphfuzz.oracle.check import Checkable, Result
 from graphfuzz.oracle.judge import Allowed, first_mismatch
+from graphfuzz.oracle.reproduction import Reproduction
+from graphfuzz.oracle.switch import with_switch
 from graphfuzz.oracle.verdict import SIGN, Verdict
 from graphfuzz.sandbox.outcome import Program
 from graphfuzz.sandbox.worker import Worker
@@ -20,27 +22,37 @@ _GRADIENTS = """def gradients(function):
     loss = {loss}
     return torch.autograd.grad(loss, [x for x in inputs if x.requires_grad], materialize_grads=True)
 
-
 """
 
 
-def torch_script(case: Checkable, result: Result, worker: Worker) -> str:
-    """Empty if such a script would be unreadable, or would not show the fault."""
+def torch_reproduction(
+    case: Checkable, result: Result, worker: Worker, culprit: Sequence[str] = ()
+) -> Reproduction | None:
+    """None if such a script would be unreadable, or would not show the fault."""
     backend = worker.backend
     call = backend.compile_call(result.level)
     if backend.language != "torch" or not call or result.verdict not in _NEED_NO_WATCH:
-        return ""
+        return None
     program = case.program(backend.language)
     *_, envelope = case.expected.envelopes()
     arrays = [array for inputs in program.input_sets for array in inputs.values()]
     arrays += [allowed.unjudged for allowed in envelope if _is_partial(allowed)]
     if program.routine not in ("once", "gradients") or sum(x.size for x in arrays) > _READABLE_ELEMENTS:
-        return ""
+        return None
     if result.verdict == Verdict.WRONG_RESULT and not _differs_from_eager(program, envelope, result, worker):
-        return ""
+        return None
     signs = result.mismatch is not None and result.mismatch.aspect == SIGN
     checks = [_check(place, allowed, signs) for place, allowed in enumerate(envelope) if allowed.is_judged]
-    return f'{program.code.decode()}\n\n{_runs(program, call)}{"".join(checks)}print("ok")\n'
+    model = "def model(" + program.code.decode().partition("def model(")[2]
+    imports = ["from math import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", model)) + ["import torch"]
+    definitions = model.replace("aten.", "torch.ops.aten.")
+    body = f'{_runs(program, call)}{"".join(checks)}print("ok")'
+    return with_switch(Reproduction(imports, definitions, body), worker, culprit)
+
+
+def torch_script(case: Checkable, result: Result, worker: Worker) -> str:
+    found = torch_reproduction(case, result, worker)
+    return found.script() if found else ""
 
 
 def _differs_from_eager(
@@ -61,16 +73,17 @@ def _differs_from_eager(
 
 def _runs(program: Program, call: str) -> str:
     backward = program.routine == "gradients"
-    inputs = ""
-    for array in program.inputs.values():
-        suffix = ".requires_grad_()" if backward and array.dtype.kind == "f" else ""
-        inputs += f"    {_tensor(array)}{suffix},\n"
-    setup = f"inputs = [\n{inputs}]\ncompiled = {call}\n" if inputs else f"inputs = []\ncompiled = {call}\n"
+    tensors = [
+        _tensor(array) + (".requires_grad_()" if backward and array.dtype.kind == "f" else "")
+        for array in program.inputs.values()
+    ]
+    inputs = "".join(tensors) if len(tensors) < 2 else "\n" + "".join(f"    {x},\n" for x in tensors)
+    setup = f"inputs = [{inputs}]\ncompiled = {call}\n"
     if not backward:
         return f"{setup}expected, actual = model(*inputs), compiled(*inputs)\n"
     (weights,) = program.later_inputs
     loss = " + ".join(f"(outputs[{int(place)}] * {_tensor(w)}).sum()" for place, w in weights.items())
-    return f"{_GRADIENTS.format(loss=loss)}{setup}expected, actual = gradients(model), gradients(compiled)\n"
+    return f"{setup}\n{_GRADIENTS.format(loss=loss)}expected, actual = gradients(model), gradients(compiled)\n"
 
 
 def _check(place: int, allowed: Allowed, signs: bool) -> str:

@@ -1,0 +1,109 @@
+"""A finding's scripts. Each is run before it is published."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from graphfuzz.oracle.check import Result
+from graphfuzz.oracle.kind import Case, Kind, Replaying, Scripting
+from graphfuzz.oracle.reproduction import Reproduction
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.worker import Worker
+from graphfuzz.triage.recurrence import Recurrence
+from graphfuzz.triage.script import repro_script
+from graphfuzz.triage.script_check import STILL_RUNNING, run_for, why_not
+from graphfuzz.triage.sequence_script import repeated, with_earlier
+
+GENERAL, SHORT = "repro.py", "minimal.py"
+_LONGEST_SHOWN = 30_000  # characters
+
+
+@runtime_checkable
+class Reproducing(Protocol):
+    """A kind that writes short scripts."""
+
+    def reproduction(
+        self, case: Any, result: Result, worker: Worker, culprit: Sequence[str]
+    ) -> Reproduction | None: ...
+
+
+class Scripts(NamedTuple):
+    script: str  # the one that a report shows; empty if it is too long for that
+    runs: dict[str, str]  # by file: "" if it failed as stated, or else why not
+    files: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Failing:
+    """A case, and how it fails."""
+
+    kind: Kind[Any]
+    case: Case
+    result: Result
+    culprit: Sequence[str]
+    recurrence: Recurrence
+    worker: Worker
+
+    @property
+    def is_against_eager(self) -> bool:
+        """Its short script is its repro.py, and switches a part off in a way of its own, which may not do."""
+        return self.worker.backend.module == "torch"
+
+    def short(self, with_cure: bool = True) -> Reproduction | None:
+        kind, earlier = self.kind, self.recurrence.earlier
+        if not isinstance(kind, Reproducing) or (earlier and not isinstance(kind, Replaying)):
+            return None
+        found = kind.reproduction(self.case, self.result, self.worker, self.culprit if with_cure else ())
+        if found and earlier and isinstance(kind, Replaying):
+            return replace(found, definitions=kind.replay(earlier) + found.definitions)
+        return found
+
+    def general(self) -> str:
+        """For one run."""
+        kind, earlier = self.kind, self.recurrence.earlier
+        if isinstance(kind, Scripting) and isinstance(kind, Replaying):
+            return (kind.replay(earlier) if earlier else "") + kind.script(self.case, self.result, self.worker)
+        return with_earlier(repro_script(self.case, self.result, self.worker), earlier, self.worker.backend)
+
+    def why_not(self, name: str, script: str) -> str:
+        return why_not(run_for(self.result, self.worker, name, script, self.case.files()), self.result, self.worker)
+
+    def passes(self, name: str, script: str) -> bool:
+        return run_for(None, self.worker, name, script, self.case.files()).status == 0
+
+
+def scripts(
+    kind: Kind[Any], case: Case, result: Result, culprit: Sequence[str], recurrence: Recurrence, worker: Worker
+) -> Scripts:
+    failing = Failing(kind, case, result, culprit, recurrence, worker)
+    short, doubt = _short_script(failing)
+    is_sound = bool(short) and (not doubt or doubt.startswith(STILL_RUNNING))
+    if is_sound and failing.is_against_eager:
+        return _published({GENERAL: (short, doubt)})
+    general = repeated(failing.general(), recurrence.runs)
+    tried = {GENERAL: (general, failing.why_not(GENERAL, general))}
+    if short and failing.is_against_eager and tried[GENERAL][1]:  # of two that do not do, the readable one
+        return _published({GENERAL: (short, doubt)})
+    return _published({SHORT: (short, doubt)} | tried if is_sound else tried)
+
+
+def _published(tried: dict[str, tuple[str, str]]) -> Scripts:
+    shown, _ = next(iter(tried.values()))
+    return Scripts(
+        shown if len(shown) <= _LONGEST_SHOWN else "",
+        {name: doubt for name, (_, doubt) in tried.items()},
+        {name: text.encode() for name, (text, _) in tried.items()},
+    )
+
+
+def _short_script(failing: Failing) -> tuple[str, str]:
+    """Its text, if there is one, and why it does not fail as stated. It names only a cure that was seen to work."""
+    found, runs = failing.short(), failing.recurrence.runs
+    if found and found.cure and not failing.passes(SHORT, repeated(found.script(found.cure), runs)):
+        # The compiler is right without the culprit, so a comparison that still fails is too strict.
+        is_broken = failing.result.verdict == Verdict.WRONG_RESULT and not failing.is_against_eager
+        found = None if is_broken else failing.short(with_cure=False)
+    if not found:
+        return "", ""
+    script = repeated(found.script(), runs)
+    return script, failing.why_not(SHORT, script)
