@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 from graphfuzz.oracle.check import Result
-from graphfuzz.oracle.kind import Case, Kind, Replaying, Scripting
+from graphfuzz.oracle.kind import Case, Kind, Replaying, Reproducing, Scripting
 from graphfuzz.oracle.reproduction import Reproduction
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
@@ -16,15 +16,6 @@ from graphfuzz.triage.sequence_script import repeated, with_earlier
 
 GENERAL, SHORT = "repro.py", "minimal.py"
 _LONGEST_SHOWN = 30_000  # characters
-
-
-@runtime_checkable
-class Reproducing(Protocol):
-    """A kind that writes short scripts."""
-
-    def reproduction(
-        self, case: Any, result: Result, worker: Worker, culprit: Sequence[str]
-    ) -> Reproduction | None: ...
 
 
 class Scripts(NamedTuple):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 from graphfuzz_backends.pytorch import hooks, switches
 
 Switch = tuple[list[str], list[str]]  # imports, and statements
 
 _NO_CACHE = "torch._inductor.config.fx_graph_cache = False  # or it finds the faulty code there"
+_OPERATOR = re.compile(r"(aten|prims)\.\w+")
 _STAGES = ("post_grad", "joint_graph", "pre_grad", "mkldnn_fusion")
 _PASS_MODULES = (*(f"torch._inductor.fx_passes.{stage}" for stage in _STAGES), "torch._inductor.freezing")
 _CPP = "torch._inductor.codegen.cpp"
@@ -34,10 +37,10 @@ def plain_switch(part: str) -> Switch:
     if family == "pass" and name.isidentifier():
         homes = (module for module in _PASS_MODULES if callable(hooks.find(f"{module}:{name}")))
         return _patch(next(homes, ""), name, "lambda graph, *_, **__: graph")
-    if family == "lowering" and name.startswith(("aten.", "prims.")):
+    if family == "lowering" and _OPERATOR.fullmatch(name):
         call = f"lowering.make_fallback(torch.ops.{name}, warn=False, override_decomp=True)"
         return ["from torch._inductor import lowering"], [_NO_CACHE, call]
-    if family == "decomposition" and name.startswith("aten."):
+    if family == "decomposition" and _OPERATOR.fullmatch(name):
         drop = f"decompositions.pop(getattr(torch.ops.{name}, overload), None)"
         loop = f"for overload in torch.ops.{name}.overloads():\n    {drop}"
         return ["from torch._inductor.decomposition import decompositions"], [loop]
