@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 from graphfuzz.cli import common
 from graphfuzz.cli.replay import Replay, Stored, loading_from
 from graphfuzz.errors import InputError
-from graphfuzz.files import FINDING_FILE, read_text, require_file, write_file
+from graphfuzz.files import FINDING_FILE, read_text, require_file, write_bytes
 from graphfuzz.oracle.mode import Loading
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.report.terminal import say
@@ -69,7 +69,7 @@ def export(
         raise InputError(f"--cured: {_no_switch(failing.culprit)}")
     text, result = test.cured_text if cured else test.text, failing.result
     if output:
-        write_file(output, text.encode())
+        write_bytes(output, text.encode())
     if json:
         about = {key: getattr(result, key) for key in ("backend", "version", "level", "verdict", "detail")}
         runs = {"fails": not test.today, "passes_when_cured": None if test.cured is None else not test.cured}

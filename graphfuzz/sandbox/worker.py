@@ -231,7 +231,9 @@ class Worker:
         try:
             process.server = process.receive(_START_SECONDS, sys.maxsize)[0].get("script", server)
             process.is_busy = True
-            if process.server != server and "script" in (end := process.receive(seconds, self.limits.memory)[0]):
+            if process.server != server and "script" in (
+                end := process.receive(seconds, self.limits.memory)[0]
+            ):
                 return int(end["died"])
             raise Stopped(Failure.CRASH, "the worker died")
         except Stopped as stopped:

@@ -82,7 +82,9 @@ def _crashes_alike(run: ScriptRun, result: Result, backend: Backend) -> bool:
     stated = result.outcome
     is_reported = bool(sanitizer_report(run.log) and sanitizer_report(stated.log))
     how = death(run.status).message if run.status else ""
-    if not is_reported and (how != stated.message.partition(": ")[0] or (run.status == 1 and run.exception[0])):
+    if not is_reported and (
+        how != stated.message.partition(": ")[0] or (run.status == 1 and run.exception[0])
+    ):
         return False
     seen = failed(backend, Failure.CRASH, how, run.log)
     both = (replace(outcome, functions=(), bare_message="") for outcome in (seen, stated))

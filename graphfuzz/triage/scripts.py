@@ -1,5 +1,6 @@
 """A finding's scripts. Each is run before it is published."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -46,25 +47,42 @@ class Failing:
             return None
         found = kind.reproduction(self.case, self.result, self.worker, self.culprit if with_cure else ())
         if found and earlier and isinstance(kind, Replaying):
-            return replace(found, definitions=kind.replay(earlier) + found.definitions)
-        return found
+            found = replace(found, definitions=kind.replay(earlier) + found.definitions)
+        return found and self.looped(found)
+
+    def looped(self, once: Reproduction) -> Reproduction:
+        loop = f"for _ in range({self.recurrence.runs}):  # not every run fails\n"
+        return (
+            replace(once, body=loop + textwrap.indent(once.body, "    "))
+            if self.recurrence.runs > 1
+            else once
+        )
 
     def general(self) -> str:
         """For one run."""
         kind, earlier = self.kind, self.recurrence.earlier
         if isinstance(kind, Scripting) and isinstance(kind, Replaying):
-            return (kind.replay(earlier) if earlier else "") + kind.script(self.case, self.result, self.worker)
+            return (kind.replay(earlier) if earlier else "") + kind.script(
+                self.case, self.result, self.worker
+            )
         return with_earlier(repro_script(self.case, self.result, self.worker), earlier, self.worker.backend)
 
     def why_not(self, name: str, script: str) -> str:
-        return why_not(run_for(self.result, self.worker, name, script, self.case.files()), self.result, self.worker)
+        return why_not(
+            run_for(self.result, self.worker, name, script, self.case.files()), self.result, self.worker
+        )
 
     def passes(self, name: str, script: str) -> bool:
         return run_for(None, self.worker, name, script, self.case.files()).status == 0
 
 
 def scripts(
-    kind: Kind[Any], case: Case, result: Result, culprit: Sequence[str], recurrence: Recurrence, worker: Worker
+    kind: Kind[Any],
+    case: Case,
+    result: Result,
+    culprit: Sequence[str],
+    recurrence: Recurrence,
+    worker: Worker,
 ) -> Scripts:
     failing = Failing(kind, case, result, culprit, recurrence, worker)
     short, doubt = _short_script(failing)
@@ -89,12 +107,12 @@ def _published(tried: dict[str, tuple[str, str]]) -> Scripts:
 
 def _short_script(failing: Failing) -> tuple[str, str]:
     """Its text, if there is one, and why it does not fail as stated. It names only a cure that was seen to work."""
-    found, runs = failing.short(), failing.recurrence.runs
-    if found and found.cure and not failing.passes(SHORT, repeated(found.script(found.cure), runs)):
+    found = failing.short()
+    if found and found.cure and not failing.passes(SHORT, found.script(found.cure)):
         # The compiler is right without the culprit, so a comparison that still fails is too strict.
         is_broken = failing.result.verdict == Verdict.WRONG_RESULT and not failing.is_against_eager
         found = None if is_broken else failing.short(with_cure=False)
     if not found:
         return "", ""
-    script = repeated(found.script(), runs)
+    script = found.script()
     return script, failing.why_not(SHORT, script)

@@ -37,7 +37,9 @@ class _Style(NamedTuple):
 _PLAIN = _Style((), "import pytest\n\nraise SystemExit(pytest.main([__file__]))")
 _STYLES = {
     "tvm": _Style(("import tvm.testing",), "tvm.testing.main()", comparison="tvm.testing.assert_allclose"),
-    "torch": _Style(("from torch._inductor.test_case import TestCase, run_tests",), "run_tests()", "TestCase"),
+    "torch": _Style(
+        ("from torch._inductor.test_case import TestCase, run_tests",), "run_tests()", "TestCase"
+    ),
 }
 
 
@@ -94,7 +96,7 @@ def _from_general(failing: Failing) -> Reproduction:
     first = next(s for s in statements if not isinstance(s, ast.Import | ast.ImportFrom))
     imports = list(map(ast.unparse, statements[: statements.index(first)]))
     definitions = "\n".join(start.split("\n")[first.lineno - 1 :])
-    return Reproduction(imports, definitions, textwrap.dedent(body), cure)
+    return failing.looped(Reproduction(imports, definitions, textwrap.dedent(body), cure))
 
 
 def _name(failing: Failing) -> str:
@@ -107,7 +109,7 @@ def _name(failing: Failing) -> str:
 
 def _text(failing: Failing, reproduction: Reproduction, title: str, switch: str) -> str:
     style, name = _STYLES.get(failing.worker.backend.module, _PLAIN), _name(failing)
-    body = _body(failing, reproduction.body, style)
+    body = _body(reproduction.body, style)
     test = f"def {name}({'self' * bool(style.base)}):\n" + _indented(f"{_docstring(failing, title)}\n{body}")
     if style.base:
         test = f"class TestRegression({style.base}):\n{_indented(test)}"
@@ -117,18 +119,18 @@ def _text(failing: Failing, reproduction: Reproduction, title: str, switch: str)
     return "\n\n\n".join(filter(None, [top, definitions, test, _main(style)]))
 
 
-def _body(failing: Failing, body: str, style: _Style) -> str:
-    body = body.strip("\n").removesuffix('print("ok")').rstrip()
+def _body(body: str, style: _Style) -> str:
+    body = re.sub(r'(?m)^ *print\("ok"\)$', "", body).lstrip("\n").rstrip()
     if not re.search(r"equal_nan=|strict=|err_msg=", body):  # which only NumPy's takes
         body = body.replace(_PLAIN.comparison, style.comparison)
-    if (runs := failing.recurrence.runs) > 1:
-        body = f"for _ in range({runs}):  # not every run fails\n{_indented(body)}"
     return f"{body}\nfaulthandler.cancel_dump_traceback_later()" if "dump_traceback_later" in body else body
 
 
 def _docstring(failing: Failing, title: str) -> str:
     result = replace(failing.result, detail=failing.result.detail.strip().partition("\n")[0])
-    seen = f"With {result.backend} {result.version} at level {result.level}: {result.detail[:_LONGEST_DETAIL]}"
+    seen = (
+        f"With {result.backend} {result.version} at level {result.level}: {result.detail[:_LONGEST_DETAIL]}"
+    )
     # Names from a model stay text.
     quoted = (repr(text + '"')[1:-2].replace("\\'", "'").replace('"', '\\"') for text in (title, seen))
     paragraphs = (textwrap.fill(text, _WIDTH, break_long_words=False) for text in quoted)

@@ -33,7 +33,9 @@ def plain_switch(part: str) -> Switch:
     if settings:
         return ["import torch._inductor.config"], settings
     if family == "pattern":
-        return ["import torch._inductor.config"], ["torch._inductor.config.pattern_matcher = False  # all of them"]
+        return ["import torch._inductor.config"], [
+            "torch._inductor.config.pattern_matcher = False  # all of them"
+        ]
     if family == "pass" and name.isidentifier():
         homes = (module for module in _PASS_MODULES if callable(hooks.find(f"{module}:{name}")))
         return _patch(next(homes, ""), name, "lambda graph, *_, **__: graph")

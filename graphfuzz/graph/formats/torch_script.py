@@ -83,7 +83,9 @@ def _runs(program: Program, call: str) -> str:
         return f"{setup}expected, actual = model(*inputs), compiled(*inputs)\n"
     (weights,) = program.later_inputs
     loss = " + ".join(f"(outputs[{int(place)}] * {_tensor(w)}).sum()" for place, w in weights.items())
-    return f"{setup}\n{_GRADIENTS.format(loss=loss)}expected, actual = gradients(model), gradients(compiled)\n"
+    return (
+        f"{setup}\n{_GRADIENTS.format(loss=loss)}expected, actual = gradients(model), gradients(compiled)\n"
+    )
 
 
 def _check(place: int, allowed: Allowed, signs: bool) -> str:
