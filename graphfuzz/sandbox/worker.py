@@ -210,7 +210,7 @@ class Worker:
     def run_script(
         self, name: str, files: Mapping[str, bytes], seconds: float, variables: Mapping[str, str]
     ) -> ScriptRun:
-        """The file of that name, in a folder with the others, on the compiler as it was when it was imported."""
+        """The file of that name, beside the others, on the compiler as it was when it was imported."""
         self._restart_if_stale()
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             for path, content in files.items():

@@ -106,7 +106,7 @@ def _published(tried: dict[str, tuple[str, str]]) -> Scripts:
 
 
 def _short_script(failing: Failing) -> tuple[str, str]:
-    """Its text, if there is one, and why it does not fail as stated. It names only a cure that was seen to work."""
+    """Its text, if any, and why it does not fail as stated. It names only a cure that was seen to work."""
     found = failing.short()
     if found and found.cure and not failing.passes(SHORT, found.script(found.cure)):
         # The compiler is right without the culprit, so a comparison that still fails is too strict.

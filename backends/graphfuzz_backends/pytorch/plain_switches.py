@@ -1,4 +1,4 @@
-"""How a plain script turns a part of the compiler off. None of it is promised to work, so it is tried first."""
+"""How a plain script turns a part of the compiler off. It may not work, so it is tried first."""
 
 from __future__ import annotations
 
