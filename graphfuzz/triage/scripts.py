@@ -14,6 +14,7 @@ from graphfuzz.triage.recurrence import Recurrence
 from graphfuzz.triage.script import repro_script
 from graphfuzz.triage.script_check import STILL_RUNNING, run_for, why_not
 from graphfuzz.triage.sequence_script import repeated, with_earlier
+from graphfuzz.triage.short_script import written_from_calls
 
 GENERAL, SHORT = "repro.py", "minimal.py"
 _LONGEST_SHOWN = 30_000  # characters
@@ -42,13 +43,16 @@ class Failing:
         return self.worker.backend.module == "torch"
 
     def short(self, with_cure: bool = True) -> Reproduction | None:
-        kind, earlier = self.kind, self.recurrence.earlier
-        if not isinstance(kind, Reproducing) or (earlier and not isinstance(kind, Replaying)):
-            return None
-        found = kind.reproduction(self.case, self.result, self.worker, self.culprit if with_cure else ())
-        if found and earlier and isinstance(kind, Replaying):
-            found = replace(found, definitions=kind.replay(earlier) + found.definitions)
-        return found and self.looped(found)
+        """With its repeats and earlier programs."""
+        kind, earlier, culprit = self.kind, self.recurrence.earlier, self.culprit if with_cure else ()
+        own = isinstance(kind, Reproducing) and kind.reproduction(
+            self.case, self.result, self.worker, culprit
+        )
+        if own and earlier and isinstance(kind, Replaying):
+            return self.looped(replace(own, definitions=kind.replay(earlier) + own.definitions))
+        if own and not earlier:
+            return self.looped(own)
+        return written_from_calls(kind, self.case, self.result, culprit, self.recurrence, self.worker)
 
     def looped(self, once: Reproduction) -> Reproduction:
         loop = f"for _ in range({self.recurrence.runs}):  # not every run fails\n"

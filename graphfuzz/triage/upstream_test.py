@@ -90,6 +90,7 @@ def _from_general(failing: Failing) -> Reproduction:
     start, _, body = script.rpartition(f"{_MAIN}\n" if takes_passes else "\n\n\n")
     if failing.result.verdict != Verdict.TIMEOUT:  # a watchdog would end the tests that come later
         body = re.sub(r"(?m)^ *faulthandler\..*\n", "", body)
+    start = re.sub(r"(?ms)^def tell_own_failure.*?^sys.excepthook = \w+$", "", start)  # the runner's job
     statements = ast.parse(start).body
     if isinstance(statements[0], ast.Expr):  # the docstring
         statements = statements[1:]
@@ -123,7 +124,8 @@ def _body(body: str, style: _Style) -> str:
     body = re.sub(r'(?m)^ *print\("ok"\)$', "", body).lstrip("\n").rstrip()
     if not re.search(r"equal_nan=|strict=|err_msg=", body):  # which only NumPy's takes
         body = body.replace(_PLAIN.comparison, style.comparison)
-    return f"{body}\nfaulthandler.cancel_dump_traceback_later()" if "dump_traceback_later" in body else body
+    is_armed = "faulthandler.dump" in body and "faulthandler.cancel" not in body
+    return f"{body}\nfaulthandler.cancel_dump_traceback_later()" if is_armed else body
 
 
 def _docstring(failing: Failing, title: str) -> str:
