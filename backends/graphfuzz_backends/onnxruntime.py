@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 
 from graphfuzz_backends import losses
 from graphfuzz_backends.backend import SMALLEST_MODEL, Backend, BadOption, Release
+from graphfuzz_backends.pristine import keep_pristine
 
 # Its liberties.
 SATURATION = "saturating byte products"
@@ -211,6 +212,7 @@ class OnnxRuntime(Backend):
     def start(self) -> Release:
         import onnxruntime as ort
 
+        keep_pristine()
         has_layout = hasattr(ort.GraphOptimizationLevel, "ORT_ENABLE_LAYOUT")
         levels = [level for level in self.levels if level != "layout" or has_layout]
         release = Release(ort.__version__, levels, _newest_opset())

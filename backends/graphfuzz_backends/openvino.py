@@ -8,6 +8,7 @@ from typing import Any
 
 from graphfuzz_backends import Backend, Release
 from graphfuzz_backends.openvino_errors import CHECKED_LIMITS, DECLINES, read_model
+from graphfuzz_backends.pristine import keep_pristine
 
 
 class OpenVino(Backend):
@@ -31,6 +32,7 @@ class OpenVino(Backend):
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report the import
         import openvino
 
+        keep_pristine()
         return Release(openvino.__version__.split("-")[0], self.levels, max_opset=21)
 
     @staticmethod

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from graphfuzz_backends import tvm_passes
 from graphfuzz_backends.backend import Backend, BadOption, Release
 from graphfuzz_backends.losses import HALF_PRECISION
+from graphfuzz_backends.pristine import keep_pristine
 from graphfuzz_backends.tvm_passes import added_passes, make_pass, with_kernel_passes
 
 # The passes that a build can do without, with the graph rewrites first and the clean-ups last.
@@ -210,6 +211,7 @@ class Tvm(Backend):
 
         with refusing_release(tvm.__version__):
             self._run_smallest_model(_A_TENSOR_AND_A_SHAPE)
+        keep_pristine()
         for key, value in self.options.items():
             self._check_option(key, value)
         release = Release(tvm.__version__, self.levels, onnx.defs.onnx_opset_version())

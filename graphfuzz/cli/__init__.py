@@ -17,6 +17,7 @@ from graphfuzz.cli.common import Exit, print_json
 from graphfuzz.cli.completion import completion
 from graphfuzz.cli.corpus import corpus
 from graphfuzz.cli.einsum import einsum
+from graphfuzz.cli.export import export
 from graphfuzz.cli.fuzz import fuzz
 from graphfuzz.cli.gen import gen
 from graphfuzz.cli.help import Command, Commands
@@ -68,6 +69,7 @@ for _command in (
     merge,
     regress,
     bisect,
+    export,
     releases,
     validate,
     einsum,

@@ -38,6 +38,7 @@ EXAMPLES = {
     "gen": ("gen --cases 100 --operators MatMul,Transpose -o cases",),
     "repro": ("repro model.onnx", "repro night/findings -b onnxruntime:none,all"),
     "reduce": ("reduce model.onnx -b onnxruntime -o finding",),
+    "export": ("export night/findings/onnxruntime-1a2b3c4d -o test_fusion.py",),
     "bisect": ("bisect finding --old onnxruntime@1.18.1 --new onnxruntime",),
     "releases": ("releases night/findings/onnxruntime-0123abcd", "releases night --oldest 1.20"),
     "report": ("report night --html night.html --junit night.xml", "report tuesday --since monday"),

@@ -21,7 +21,7 @@ from graphfuzz.graph.edit.in_step import in_step, shrink_later_sizes
 from graphfuzz.graph.edit.special_values import ordinary_values
 from graphfuzz.graph.evaluate.losses import has_bounded_losses
 from graphfuzz.graph.formats.protobuf import passes_checker
-from graphfuzz.graph.formats.torch_script import torch_script
+from graphfuzz.graph.formats.torch_script import torch_reproduction
 from graphfuzz.graph.generate.options import Generation
 from graphfuzz.graph.generate.sizes import TiledSizes
 from graphfuzz.graph.generator import child, founder, generate, tiled
@@ -49,7 +49,7 @@ class GraphKind:
     variant = staticmethod(describe.variant)
     subject = staticmethod(subject)
     describe = staticmethod(describe.describe)
-    script = staticmethod(torch_script)
+    reproduction = staticmethod(torch_reproduction)
 
     def __init__(self, options: Generation | None = None) -> None:
         self.options, self._corpus = options or Generation(), Corpus()

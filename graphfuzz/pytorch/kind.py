@@ -15,7 +15,7 @@ from graphfuzz.pytorch.generate import catalog
 from graphfuzz.pytorch.generate.draft import Refused
 from graphfuzz.pytorch.generate.generator import Menu, generate
 from graphfuzz.pytorch.inspection import editable, inspected
-from graphfuzz.pytorch.script import replay, script
+from graphfuzz.pytorch.script import replay, reproduction, script
 from graphfuzz.pytorch.source import Source
 from graphfuzz.pytorch.tensors import DTYPES
 from graphfuzz.sandbox.outcome import ServiceFailed
@@ -49,6 +49,7 @@ class ProgramKind:
     subject = staticmethod(describe.subject)
     describe = staticmethod(describe.describe)
     script = staticmethod(script)
+    reproduction = staticmethod(reproduction)
     replay = staticmethod(replay)
 
     def __init__(self, settings: CaseSettings | None = None) -> None:

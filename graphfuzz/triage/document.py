@@ -11,7 +11,7 @@ import numpy as np
 
 from graphfuzz.oracle.check import Result, check, with_second_opinion
 from graphfuzz.oracle.judge import judge, other_zeros, wrong_elements
-from graphfuzz.oracle.kind import C, Kind, Replaying, Scripting
+from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.history import PastRun
 from graphfuzz.sandbox.target import RELEASE
@@ -21,8 +21,7 @@ from graphfuzz.triage.finding import LOG_FILE, Finding
 from graphfuzz.triage.investigate import Rate, investigate
 from graphfuzz.triage.realistic import realistic_form
 from graphfuzz.triage.recurrence import Sighting
-from graphfuzz.triage.script import repro_script
-from graphfuzz.triage.sequence_script import repeated, with_earlier
+from graphfuzz.triage.scripts import scripts
 from graphfuzz.triage.signature import ANY_PROGRAM, UNREDUCED, VERSION
 from graphfuzz.triage.steps import announce
 from graphfuzz.triage.symptom import symptom
@@ -76,6 +75,7 @@ def document(
     description = kind.describe(case)
     lead = realistic_form(kind, replace(diagnosis, result=result), worker)
     shown = replace(diagnosis, case=lead.case, result=lead.result)
+    written = scripts(kind, lead.case, lead.result, diagnosis.culprit, recurrence, worker)
     finding = Finding(
         backend=result.backend,
         version=result.version,
@@ -114,7 +114,8 @@ def document(
         argument="".join(worker.target.arguments),
         variants=[kind.variant(case)],
         options={**case.program(worker.backend.language).settings, **dict(worker.target.options)},
-        script=_plain_script(kind, shown, worker),
+        script=written.script,
+        script_runs=written.runs,
         cure=_cure(diagnosis, worker),
     )
     files = case.files() | description["files"] | recurrence.files()
@@ -125,10 +126,7 @@ def document(
         finding.realistic["comparison"] = _comparison(lead.result)
         beside = lead.case.files() | told["files"] | recurrence.files()
         files |= {f"realistic/{name}": content for name, content in beside.items()}
-    script = finding.script or repeated(
-        with_earlier(repro_script(case, result, worker), recurrence.earlier, worker.backend), recurrence.runs
-    )
-    return finding, files | {LOG_FILE: full_log(result), "repro.py": script.encode()}
+    return finding, files | written.files | {LOG_FILE: full_log(result)}
 
 
 def full_log(result: Result) -> bytes:
@@ -153,15 +151,6 @@ def _cure(diagnosis: Diagnosis[C], worker: Worker) -> str:
     if recurrence.check(case, worker, level, passes).verdict.is_finding:
         return f"It still fails {disabled}."
     return f"It passes {disabled}, but no few of them could be singled out."
-
-
-def _plain_script(kind: Kind[C], diagnosis: Diagnosis[C], worker: Worker) -> str:
-    earlier, runs = diagnosis.recurrence.earlier, diagnosis.recurrence.runs
-    if not isinstance(kind, Scripting) or (earlier and not isinstance(kind, Replaying)):
-        return ""
-    script = kind.script(diagnosis.case, diagnosis.result, worker)
-    prelude = kind.replay(earlier) if earlier and isinstance(kind, Replaying) else ""
-    return script and repeated(prelude + script, runs)
 
 
 def _stage(diagnosis: Diagnosis[C], worker: Worker) -> str:

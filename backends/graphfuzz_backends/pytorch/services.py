@@ -11,6 +11,7 @@ from typing import Any
 
 from graphfuzz_backends.pytorch import bench, blame, caches, catalog, kernels, pt2
 from graphfuzz_backends.pytorch.levels import Setup
+from graphfuzz_backends.pytorch.plain_switches import plain_switch
 from graphfuzz_backends.pytorch.program import Code, Invalid
 from graphfuzz_backends.pytorch.reference import Reference
 from graphfuzz_backends.pytorch.trial import trials
@@ -77,6 +78,9 @@ class Services:
         with self._answering(path), kernels.without_kernels():
             (trial,) = trials([(Code(text, path), Setup(level, {}, self._settings))], False, _mark_turn)
         return {"passes": blame.likeliest_first(trial.acted)}
+
+    def switch(self, part: str) -> Reply:
+        return dict(zip(("imports", "statements"), plain_switch(part)))
 
     @contextmanager
     def _answering(self, path: str) -> Iterator[Reply]:

@@ -41,7 +41,7 @@ _VARIANTS = 6  # of rewrites, for a user's model
 
 class ProbingKind:
     name = GraphKind.name
-    script = staticmethod(GraphKind.script)
+    reproduction = staticmethod(GraphKind.reproduction)
 
     def __init__(self, options: Generation | None = None, oracles: Sequence[str] = ()) -> None:
         self.graphs = GraphKind(options)
