@@ -13,11 +13,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from importlib import metadata
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
 from graphfuzz_backends.backend import SMALLEST_MODEL, BadOption, Release, source_of
-from graphfuzz_backends.rewriter import Rewriter
+from graphfuzz_backends.rewriter import Rewriter, flaw_of
 
 _NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 _TRIAL_SECONDS = 30
@@ -45,31 +46,44 @@ def import_tool(place: str) -> Any:
     return module
 
 
-def apply(function: Any, options: Any, program: bytes) -> bytes:
+def takes_ir(function: Any) -> bool:
     import inspect
     import re
 
-    import onnx
-
-    model: Any = onnx.load_from_string(program)
     try:
         wanted = str(next(iter(inspect.signature(function).parameters.values())).annotation)
     except ValueError:  # a native function may have no signature
-        wanted = ""
-    if re.search(r"(\b|_)ir\b[\w.]*\.Model\b", wanted) and "Proto" not in wanted:
+        return False
+    return bool(re.search(r"(\b|_)ir\b[\w.]*\.Model\b", wanted)) and "Proto" not in wanted
+
+
+def call(function: Any, options: Any, program: bytes) -> tuple[Any, str | None]:
+    """The new model, and which part of the returned value that is: None if it was changed in place."""
+    import onnx
+
+    model: Any = onnx.load_from_string(program)
+    if takes_ir(function):
         import onnx_ir
 
         model = onnx_ir.from_proto(model)
     result = function(model, **options)
-    result = result[0] if isinstance(result, tuple) and result else getattr(result, "model", result)
-    result = model if result is None else result  # it was changed in place
-    if hasattr(result, "opset_imports"):
+    if isinstance(result, tuple) and result:
+        return result[0], "[0]"
+    if hasattr(result, "model"):  # what a pass of onnx_ir returns
+        return result.model, ".model"
+    return (model, None) if result is None else (result, "")
+
+
+def serialized(model: Any) -> bytes:
+    import onnx
+
+    if hasattr(model, "opset_imports"):
         import onnx_ir
 
-        result = onnx_ir.to_proto(result)
-    if not isinstance(result, (onnx.ModelProto, bytes)):
-        raise TypeError(f"the function returns no model, but a value of type {type(result).__name__}")
-    return result if isinstance(result, bytes) else result.SerializeToString()
+        model = onnx_ir.to_proto(model)
+    if not isinstance(model, (onnx.ModelProto, bytes)):
+        raise TypeError(f"the function returns no model, but a value of type {type(model).__name__}")
+    return model if isinstance(model, bytes) else model.SerializeToString()
 
 
 class Function(Rewriter):
@@ -131,11 +145,35 @@ class Function(Rewriter):
         return {key: _collection(value) for key, value in self.options.items()}
 
     def rewrite(self, model: bytes) -> bytes:
-        return apply(self._function, self.keywords, model)
+        return serialized(call(self._function, self.keywords, model)[0])
 
     def rewrite_source(self) -> tuple[str, str]:
-        call = f"apply(TOOL.{self.attribute}, {self.keywords!r}, model)"
-        return f"{source_of(import_tool, apply)}\n\nTOOL = import_tool({self.place!r})\n", call
+        functions = source_of(import_tool, takes_ir, call, serialized)
+        rewrite = f"serialized(call(TOOL.{self.attribute}, {self.keywords!r}, model)[0])"
+        return f"{functions}\n\nTOOL = import_tool({self.place!r})\n", rewrite
+
+    def serve(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """How a short script imports and calls the function, and what it gets."""
+        module, is_file = self._module.__name__, self.place.endswith(".py")
+        is_plain = re.fullmatch(_NAME, module) and not module.endswith("_under_test")
+        depth = module.count(".") + self.place.endswith("__init__.py")
+        facts: dict[str, Any] = {
+            "module": (module if is_file else self.place) if is_plain else "",
+            "folder": str(Path(self.place).parents[depth]) if is_file and is_plain else "",
+            "function": self.attribute,
+            "keywords": "".join(_keyword(*item) for item in self.keywords.items()),
+            "takes ir": takes_ir(self._function),
+        }
+        program = bytes.fromhex(arguments["program"])
+        if arguments["call"]:
+            with suppress(Exception):  # then the call is all that the script needs
+                model, facts["part"] = call(self._function, self.keywords, program)
+                facts |= {
+                    "gives ir": hasattr(model, "opset_imports"),
+                    "gives bytes": isinstance(model, bytes),
+                }
+                facts["flaw"] = flaw_of(program, serialized(model))[0]
+        return facts
 
     def _check_call(self) -> None:
         """So that a mistake of the user's does not become a finding."""
@@ -191,6 +229,10 @@ def _function_in(module: Any, path: str, place: str) -> Callable[..., Any]:
     return found
 
 
+def _keyword(key: str, value: Any) -> str:
+    return f", {key}={value!r}" if key.isidentifier() and not iskeyword(key) else f", **{ {key: value}!r}"
+
+
 def _collection(value: Any) -> Any:
     """An option holds a list, a tuple or a dict as text."""
     if isinstance(value, str) and value.startswith(("[", "(", "{")):
@@ -210,7 +252,7 @@ def _trial(function: Callable[..., Any], keywords: Mapping[str, Any]) -> str:
             return (pipe.read() or b"").decode(errors="replace")
     try:
         signal.alarm(_TRIAL_SECONDS)
-        apply(function, keywords, SMALLEST_MODEL)
+        serialized(call(function, keywords, SMALLEST_MODEL)[0])
     except Exception as error:
         os.write(writing, f"{type(error).__name__}: {error}".encode(errors="replace")[:500])
     finally:

@@ -24,8 +24,8 @@ def build(model, level, disabled):
 """
 
 
-def check_result(original: bytes, result: bytes) -> None:
-    """Raises if the result is no valid model, or cannot be called as the original is."""
+def flaw_of(original: bytes, result: bytes) -> tuple[str, str]:
+    """Its kind and its words, if the result is no valid model or cannot be called as the original is."""
     import onnx
 
     def ends(model: Any) -> list[dict[str, str]]:
@@ -40,7 +40,7 @@ def check_result(original: bytes, result: bytes) -> None:
         bodies = [attribute.g for node in nodes for attribute in node.attribute]
         return {(node.domain, node.op_type) for node in nodes}.union(*(calls(g.node) for g in bodies))
 
-    def flaw(model: Any) -> str:
+    def complaint(model: Any) -> str:
         try:
             onnx.checker.check_model(model, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
@@ -57,14 +57,17 @@ def check_result(original: bytes, result: bytes) -> None:
             if after.get(name, dtype) != dtype
         ]
         if changes or list(before) != list(after):
-            raise AssertionError(
-                f"the result {changes[0] if changes else f'has its {side}s in another order'}"
-            )
+            return side, changes[0] if changes else f"has its {side}s in another order"
     dropped = {(f.domain, f.name) for f in old.functions} - {(f.domain, f.name) for f in new.functions}
     if lost := dropped & calls([node for body in (new.graph, *new.functions) for node in body.node]):
-        raise AssertionError(f"the result calls the function {min(lost)[1]!r}, which it no longer has")
-    if (reason := flaw(new)) and not flaw(old):
-        raise AssertionError(f"the result is invalid: {reason}")
+        return "function", f"calls the function {min(lost)[1]!r}, which it no longer has"
+    reason = complaint(new)
+    return ("invalid", f"is invalid: {reason}") if reason and not complaint(old) else ("", "")
+
+
+def check_result(original: bytes, result: bytes) -> None:
+    if words := flaw_of(original, result)[1]:
+        raise AssertionError(f"the result {words}")
 
 
 class _Evaluator:
@@ -143,7 +146,7 @@ class Rewriter(Backend):
 
     def script(self) -> str:
         definitions, call = self.rewrite_source()
-        checks = [check_result] if self.checks_result else []
+        checks = [flaw_of, check_result] if self.checks_result else []
         build = _BUILD.format(call=call, check="\n    check_result(model, result)" if checks else "")
         return f"{definitions}\n\n{source_of(*checks, open_session, self.load, OnnxRuntime.execute)}\n{build}"
 
