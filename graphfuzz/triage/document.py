@@ -66,8 +66,9 @@ def document(
     dear = worker.backend.rare_levels if worker.backend.level_shares else ()
     levels = [level for level in worker.release.levels if level == result.level or level not in dear]
     results = [result if level == result.level else recurrence.check(case, worker, level) for level in levels]
-    if worker.backend.control:
-        results.append(check(case, worker, worker.backend.control))
+    if worker.backend.tool:
+        untouched, runtime = check(case, worker, worker.backend.control), worker.backend.module
+        results.append(replace(untouched, backend=f"{runtime} without the tool", version=""))
     # The others only witness what the right answer is, so their cheapest level will do.
     results += [check(case, other, other.release.levels[0]) for other in others]
     results = with_second_opinion(case, results)
@@ -139,7 +140,7 @@ def _cure(diagnosis: Diagnosis[C], worker: Worker) -> str:
     case, level, recurrence = diagnosis.case, diagnosis.result.level, diagnosis.recurrence
     if diagnosis.culprit:
         return worker.backend.cure(diagnosis.culprit)
-    if worker.backend.control:
+    if worker.backend.tool:
         runtime = f"{worker.backend.module}, with optimization off,"
         return f"{runtime} runs the original model right. The fault comes with `{worker.backend.tool}`."
     if diagnosis.outline == UNREDUCED or diagnosis.result.verdict == Verdict.TIMEOUT:

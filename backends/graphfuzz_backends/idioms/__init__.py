@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from graphfuzz_backends.backend import Backend
 from graphfuzz_backends.cuda import OnnxRuntimeCuda
-from graphfuzz_backends.idioms import onnxruntime, openvino, stages, tensorrt, tir, tvm
+from graphfuzz_backends.function import Function
+from graphfuzz_backends.idioms import function, onnxruntime, openvino, stages, tensorrt, tir, tvm
 from graphfuzz_backends.idioms.calls import Calls, Use
 from graphfuzz_backends.onnxruntime import OnnxRuntime
 from graphfuzz_backends.openvino import OpenVino
@@ -14,6 +15,7 @@ from graphfuzz_backends.tvm import Tvm
 
 # By the very class, since a subclass or a copy may run its compiler in another way.
 _IDIOMS: dict[type[Backend], Callable[[Use], Calls | None]] = {
+    Function: function.calls,
     OnnxRuntime: onnxruntime.calls,
     OnnxRuntimeCuda: onnxruntime.calls_on_cuda,
     OpenVino: openvino.calls,
