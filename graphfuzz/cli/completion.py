@@ -13,6 +13,7 @@ from typer import Argument, Option
 from graphfuzz.campaign.modes import DEFAULT, MODES, choices
 from graphfuzz.cli.help import summary
 from graphfuzz.sandbox.target import known_targets
+from graphfuzz.triage.status import MARKS
 
 
 class Shell(StrEnum):
@@ -124,6 +125,8 @@ def _offers(root: Any, before: Sequence[str], word: str) -> Offers | None:
     if not (arguments := [param for param in params if param.param_type_name == "argument"]):
         return {name: flag.help or "" for name, flag in flags.items() if name.startswith("--")}
     given = sum(not w.startswith("-") and previous not in valued for previous, w in pairwise(before))
+    if not given and (arguments[0].metavar or "").startswith("STATUS"):
+        return dict.fromkeys(MARKS, "")
     return _values(arguments[min(given, len(arguments) - 1)], word, before)
 
 

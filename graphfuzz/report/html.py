@@ -15,6 +15,7 @@ from graphfuzz.report import figures, labels, since, terminal
 from graphfuzz.report.validation import extent, share
 from graphfuzz.sandbox.options import spelled
 from graphfuzz.triage.regress import Change, Regressions
+from graphfuzz.triage.severity import SEVERITIES
 from graphfuzz.validation.result import Validation
 
 _RATE_POINTS = 60
@@ -58,6 +59,7 @@ def html(summary: Summary) -> str:
         plots=[] if summary.sources else _plots(summary),
         origin=labels.origin(summary),
         since=since.groups(summary.since) if summary.since else [],
+        severities=SEVERITIES,
         tally=labels.tally(summary.findings),
         known=labels.known_findings(summary),
         passes=[(backend, _passes(backend, summary)) for backend in summary.backends],

@@ -4,43 +4,54 @@ import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from graphfuzz.campaign.summary import BackendSummary, Summary
-from graphfuzz.report.labels import RETURNED, annotations
+from graphfuzz.report.labels import annotations
 from graphfuzz.report.since import add_tests
 from graphfuzz.report.terminal import headline
 from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.regress import Change, Regressions
+from graphfuzz.triage.status import RETURNED
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def junit(summary: Summary) -> str:
     root = Element("testsuites", name="graphfuzz", time=f"{summary.seconds:.1f}")
-    places = {finding.id: place for place, finding in enumerate(summary.findings)}
+    suites: list[tuple[BackendSummary, Element]] = []
 
-    def worst_place(backend: BackendSummary) -> int:
-        return min((places[name] for name in backend.findings if name in places), default=len(places))
-
-    for backend in sorted(summary.backends, key=worst_place):
+    def add_suite(backend: BackendSummary) -> Element:
         suite = SubElement(root, "testsuite", name=backend.title)
-        where = {"classname": f"graphfuzz.{backend.name}"}
-        SubElement(suite, "testcase", where, name="campaign", time=f"{backend.fuzz_seconds:.1f}")
-        for finding in (finding for finding in summary.findings if finding.id in backend.findings):
-            test = SubElement(suite, "testcase", where, name=finding.id)
+        if not any(earlier is backend for earlier, _ in suites):
+            _test(suite, backend, "campaign").set("time", f"{backend.fuzz_seconds:.1f}")
+        suites.append((backend, suite))
+        return suite
+
+    for finding in summary.findings:
+        for backend in (backend for backend in summary.backends if finding.id in backend.findings):
+            # To keep the order, a backend gets another suite wherever its turn comes again.
+            suite = suites[-1][1] if suites and suites[-1][0] is backend else add_suite(backend)
+            test = _test(suite, backend, finding.id)
             message = _message(finding, is_new=bool(summary.since and finding in summary.since.new))
             SubElement(test, "failure", type=finding.verdict, message=message).text = _text(finding)
+    for backend in summary.backends:
+        own = [suite for owner, suite in suites if owner is backend]
+        suite = own[-1] if own else add_suite(backend)
         for finding, entry in (pair for pair in summary.known if pair[0].id in backend.findings):
-            test = SubElement(suite, "testcase", where, name=finding.id)
+            test = _test(suite, backend, finding.id)
             SubElement(test, "skipped", message=f"known: {entry.note} {entry.link}".strip())
         for finding in (finding for finding in summary.marked if finding.id in backend.findings):
-            test = SubElement(suite, "testcase", where, name=finding.id)
+            test = _test(suite, backend, finding.id)
             SubElement(test, "skipped", message=" ".join(annotations(finding)))
     if summary.since:
         add_tests(root, summary.since)
     return _serialized(root)
 
 
+def _test(suite: Element, backend: BackendSummary, name: str) -> Element:
+    return SubElement(suite, "testcase", classname=f"graphfuzz.{backend.name}", name=name)
+
+
 def _message(finding: Finding, is_new: bool) -> str:
-    change = f", {RETURNED}" if finding.status == RETURNED else ", new" * is_new
+    change = f", {RETURNED}" if finding.status == RETURNED else ", new" if is_new else ""
     return f"[{finding.severity}{change}] {headline(finding.title, 300)}"
 
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphfuzz.campaign.summary import Summary
-from graphfuzz.triage.finding import Finding
+from graphfuzz.triage.finding import Finding, worst_first
 from graphfuzz.triage.severity import SEVERITIES
+from graphfuzz.triage.status import RETURNED
 
-RETURNED = "returned"
 _PLACES = 4
 _STATUS_WORDS = {
     "open": "",
@@ -53,7 +53,7 @@ def origin(summary: Summary) -> str:
 
 def known_findings(summary: Summary) -> list[Finding]:
     """Each with the note and the link of the entry that it matches."""
-    return [replace(f, note=entry.note or f.note, link=entry.link or f.link) for f, entry in summary.known]
+    return worst_first(replace(f, note=k.note or f.note, link=k.link or f.link) for f, k in summary.known)
 
 
 def tally(findings: Sequence[Finding]) -> dict[str, int]:

@@ -20,6 +20,7 @@ from graphfuzz.report import labels
 from graphfuzz.triage.finding import Finding
 from graphfuzz.triage.regress import Change, Regressions
 from graphfuzz.triage.severity import HIGH, LOW, MEDIUM
+from graphfuzz.triage.status import RETURNED
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPED_WIDTH, _WIDE, _BLAMED_WIDTH = 200, 160, 32
@@ -165,7 +166,7 @@ def findings_table(findings: Sequence[Finding], mode: Mode = DEFAULT, brief: boo
 
 def _severity(finding: Finding) -> Text:
     text = Text(finding.severity, _SEVERITY_STYLES[finding.severity])
-    if finding.status == labels.RETURNED:
+    if finding.status == RETURNED:
         text.append("\n").append(finding.status.upper(), "bold reverse")
     return text
 
@@ -188,7 +189,7 @@ def status_line(summary: Summary) -> str:
     parts = [f"{counted(summary.cases, 'case')} in {duration(summary.seconds)} ({rate:.1f}/s)"]
     tally = ", ".join(f"{count} {severity}" for severity, count in labels.tally(summary.findings).items())
     parts.append(counted(len(summary.findings), "finding") + (f" ({tally})" if tally else ""))
-    returned = sum(finding.status == labels.RETURNED for finding in summary.findings)
+    returned = sum(finding.status == RETURNED for finding in summary.findings)
     parts += [f"{returned} RETURNED"] if returned else []
     parts += [f"{len(summary.marked)} marked"] if summary.marked else []
     parts += [f"{len(summary.known)} known"] if summary.known else []
