@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from graphfuzz_backends.analyzer import wrong_simplification
 from graphfuzz_backends.backend import Release
+from graphfuzz_backends.sides import Blamed, Show, around
 from graphfuzz_backends.tir_steps import spell_steps
 from graphfuzz_backends.tvm import Tvm, refusing_release
+from graphfuzz_backends.tvm_sides import script
 
 # What a lowering can do without, the general clean-ups last; then the schedule's primitives.
 _OPTIONAL = """
@@ -127,19 +131,25 @@ def apply_schedule(module: Any, steps: Sequence[dict[str, Any]]) -> Any:
     return module
 
 
-def lower(module: Any, passes: Sequence[Any], vectorize: bool, fired: dict[str, bool] | None) -> Any:
+def run_pass(module: Any, name: str, options: dict[str, Any], vectorize: bool) -> Any:
     import tvm
-    import tvm_ffi
     from tvm import s_tir, tirx
 
+    family, _, short = name.partition(".")
+    make = getattr({"tirx": tirx, "s_tir": s_tir}[family].transform, short)
+    arguments: Any = {"NarrowDataType": [32], "VectorizeLoop": [vectorize]}.get(short, [])
+    with tvm.transform.PassContext(config={name: options} if options else {}):
+        return make(*arguments)(module)
+
+
+def lower(module: Any, passes: Sequence[Any], vectorize: bool, fired: dict[str, bool] | None) -> Any:
+    import tvm_ffi
+    from tvm import s_tir
+
     for name, options in passes:
-        family, _, short = name.partition(".")
-        make = getattr({"tirx": tirx, "s_tir": s_tir}[family].transform, short)
-        arguments: Any = {"NarrowDataType": [32], "VectorizeLoop": [vectorize]}.get(short, [])
-        with tvm.transform.PassContext(config={name: options} if options else {}):
-            before, module = module, make(*arguments)(module)
+        before, module = module, run_pass(module, name, options, vectorize)
         # LowerIntrin repeats a Let along with its expression, which code generation allows.
-        checked = short != "LowerIntrin" and not before.same_as(module)
+        checked = name != "tirx.LowerIntrin" and not before.same_as(module)
         if checked and not s_tir.analysis.verify_well_formed(module, False):
             try:
                 s_tir.analysis.verify_well_formed(module)
@@ -152,7 +162,7 @@ def lower(module: Any, passes: Sequence[Any], vectorize: bool, fired: dict[str, 
 
 class Tir(Tvm):
     name, language = "tvm-tir", "tir"
-    helpers = (Misfit, Refused, take_step, can_be_lowered, apply_schedule, lower)  # type: ignore[assignment]
+    helpers = (Misfit, Refused, take_step, can_be_lowered, apply_schedule, run_pass, lower)  # type: ignore[assignment]
     levels = ("minimal", "mutated", "mutated-O3", "mutated-c")
     main_level, takes_options = "mutated", False
     rare_levels, rare_weight = ("minimal", "mutated-O3", "mutated-c"), 0.12  # type: ignore[assignment]
@@ -273,6 +283,32 @@ class Tir(Tvm):
             if not before.same_as(module) and (found := wrong_simplification(before["main"], module["main"])):
                 return found
         return []
+
+    def show_passes(self, case: Blamed, show: Show) -> None:
+        import tvm
+
+        module, steps, passes = Tir.load(case.programs[0])
+        runs: Counter[str] = Counter()
+
+        def watched(name: str, module: Any, change: Callable[[Any], Any]) -> Any:
+            if name not in case.culprit:
+                return change(module)
+            runs[name] += 1
+            before = script(module["main"])
+            show(around("The function", name, before, None, runs[name]))
+            module = change(module)
+            show(around("The function", name, before, script(module["main"]), runs[name]))
+            return module
+
+        for step in steps:
+            module = watched(step["do"], module, partial(apply_schedule, steps=[step]))
+        target = tvm.target.Target("c" if case.level == "mutated-c" else "llvm")
+        module = tvm.tirx.transform.BindTarget(target.with_host(target))(module)
+        for name, options in passes:
+            change = partial(run_pass, name=name, options=options, vectorize=case.level != "mutated-c")
+            module = watched(name, module, change)
+            if name != "tirx.LowerIntrin" and not tvm.s_tir.analysis.verify_well_formed(module, False):
+                return  # as `lower` does
 
     def derive(self, program: bytes) -> list[str]:
         """The functions that an ONNX model is lowered to, unfused and fused."""

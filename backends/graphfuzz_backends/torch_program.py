@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfuzz_backends.backend import Backend, BadOption, Release, cured_without
+from graphfuzz_backends.sides import Blamed, Show
 from graphfuzz_backends.torch import end_if_context_is_spoiled, import_torch, unusable
 from graphfuzz_backends.worker import REFERENCE_STAGE, enter
 
@@ -129,6 +130,9 @@ class TorchPrograms(Backend):
                 if reply and not any(map(_fails, reply.get("trials", ()))):
                     enter(REFERENCE_STAGE)  # a kernel may rightly stop on what eager refuses too
                 end_if_context_is_spoiled()
+
+    def show_passes(self, case: Blamed, show: Show) -> None:
+        self._services.show_parts(case, show, self.can_disable)
 
     def can_disable(self, name: str) -> bool:
         return name not in _STAGES and not name.startswith("AOTInductor") and not name.endswith("C++ compile")

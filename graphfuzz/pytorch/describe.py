@@ -8,6 +8,7 @@ from typing import Any
 from graphfuzz.oracle.kind import Outline
 from graphfuzz.oracle.phrases import having, listed
 from graphfuzz.pytorch.case import ProgramCase
+from graphfuzz.pytorch.definitions import definitions
 from graphfuzz.pytorch.words import family, operators_in, telling
 
 _DTYPE_CLASSES = {
@@ -73,4 +74,5 @@ def describe(case: ProgramCase) -> dict[str, Any]:
     operators = sorted(set(_operators(case))) or [
         type(node).__name__ for node in case.code[:1] or [ast.Pass()]
     ]
-    return {"text": case.text.strip(), "files": {}, "drawing": {}, "operators": operators}
+    described = {"text": case.text.strip(), "files": {}, "drawing": {}, "operators": operators}
+    return described | {"definitions": definitions(case)}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 missing: list[str] = []  # what could not be wrapped in this release
@@ -33,10 +34,26 @@ def wrap(path: str, around: Callable[..., Any]) -> None:
     original = stored.__func__ if kind else stored
 
     @functools.wraps(original)
-    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
         return around(original, *arguments, **keywords)
 
-    setattr(owner, name, kind(wrapped) if kind else wrapped)
+    setattr(owner, name, kind(wrapper) if kind else wrapper)
+
+
+@contextmanager
+def wrapped(path: str, around: Callable[..., Any]) -> Iterator[None]:
+    """`wrap` for a while, if this release has the function."""
+    module, _, attributes = path.partition(":")
+    inside, _, name = attributes.rpartition(".")
+    owner = find(f"{module}:{inside}")
+    if (stored := inspect.getattr_static(owner, name, None)) is None:
+        yield
+        return
+    wrap(path, around)
+    try:
+        yield
+    finally:
+        setattr(owner, name, stored)
 
 
 def empty(path: str) -> None:

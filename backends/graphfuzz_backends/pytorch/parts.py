@@ -61,6 +61,19 @@ def recording(record: Record) -> Iterator[None]:
         current = before
 
 
+_watchers: list[Function] = []
+
+
+@contextmanager
+def watching(watcher: Function) -> Iterator[None]:
+    """Meanwhile `watcher(part, graph, step)` runs each pass and pattern, by calling `step`."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.pop()
+
+
 def run(part: str, function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     try:
         return function(*arguments, **keywords)
@@ -78,7 +91,8 @@ def _outline(graph: Any) -> list[Any]:
 def _rewrite(part: str, graph: Any, function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     """Runs a part that has acted only if it changes the graph. It is listed before parts inside it."""
     before, place = _outline(graph), len(current.acted)
-    result = run(part, function, *arguments, **keywords)
+    step = functools.partial(run, part, function, *arguments, **keywords)
+    result = _watchers[-1](part, graph, step) if _watchers else step()
     after = _outline(result if isinstance(result, torch.fx.GraphModule) else graph)
     if len(before) != len(after) or any(old is not new for old, new in zip(before, after)):
         current.note(part, place)

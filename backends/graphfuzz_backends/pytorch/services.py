@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from graphfuzz_backends.pytorch import bench, blame, caches, catalog, kernels, pt2
-from graphfuzz_backends.pytorch.levels import Setup
+from graphfuzz_backends.pytorch import bench, blame, caches, catalog, kernels, parts, pt2, sides
+from graphfuzz_backends.pytorch.levels import Setup, compiled
+from graphfuzz_backends.pytorch.observe import observe
 from graphfuzz_backends.pytorch.plain_switches import plain_switch
-from graphfuzz_backends.pytorch.program import Code, Invalid
+from graphfuzz_backends.pytorch.program import Code, Invalid, loaded
 from graphfuzz_backends.pytorch.reference import Reference
 from graphfuzz_backends.pytorch.trial import trials
+from graphfuzz_backends.sides import Blamed, Show
 from graphfuzz_backends.worker import TURN_MARK
 
 Reply = dict[str, Any]
@@ -81,6 +83,21 @@ class Services:
 
     def switch(self, part: str) -> Reply:
         return dict(zip(("imports", "statements"), plain_switch(part)))
+
+    def show_parts(self, case: Blamed, show: Show, can_disable: Callable[[str], bool]) -> None:
+        code = Code(case.programs[0].decode(), case.options["path"])
+
+        def compile_without(disabled: Sequence[str]) -> None:
+            with loaded(code, "cuda" if case.level.endswith("cuda") else "cpu") as program:
+                setup = Setup(case.level, program.options, self._settings, disabled)
+                with compiled(program.model, setup) as function:
+                    errors = [call.error for call in observe(program, function.call) if call.error]
+            if errors:
+                raise [*blame.causes(errors[-1])][-1]
+
+        passes = sides.Passes(case.culprit, show)
+        with self._answering(code.path):
+            sides.show_parts(compile_without, code.text, passes, parts.watching(passes.run), can_disable)
 
     @contextmanager
     def _answering(self, path: str) -> Iterator[Reply]:
