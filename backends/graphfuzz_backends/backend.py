@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from graphfuzz_backends.losses import ONE_STEP
+from graphfuzz_backends.sides import Blamed, Show, show_both_ways
 
 # An ONNX model of one Relu. Its last byte is the opset.
 SMALLEST_MODEL = bytes.fromhex(
@@ -242,6 +243,14 @@ class Backend:
     def bisect(self, level: str, is_good: Callable[[], bool]) -> list[str]:
         """For a compiler that finds the guilty pass itself, by asking `is_good` in various set-ups."""
         return []
+
+    def optimized(self, program: bytes, level: str, disabled: Sequence[str]) -> str | bytes | None:
+        """What the passes make of a program, as text or in its `language`. By default from `save`."""
+        return getattr(self, "save")(program, level, disabled) if "save" in self.extras else None  # noqa: B009
+
+    def show_passes(self, case: Blamed, show: Show) -> None:
+        """For a finding's diff: call `show` with the program on both sides of the guilty passes."""
+        show_both_ways("The optimized program", self.optimized, case, show)
 
     def shared_fault(self, program: bytes, level: str) -> list[str]:
         """Of a wrong value: code that many passes use and the kind of input, if it can be caught wrong."""

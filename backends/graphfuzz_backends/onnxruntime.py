@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
@@ -306,6 +307,16 @@ class OnnxRuntime(Backend):
     def cure(self, culprit: Sequence[str]) -> str:
         setting = f"disabled_optimizers={json.dumps(list(culprit))}"
         return f"{super().cure(culprit)}\nIn your own code, pass `{setting}` to `InferenceSession`."
+
+    def optimized(self, program: bytes, level: str, disabled: Sequence[str]) -> str | bytes | None:
+        """Through `build`, which a subclass may change. Packing weights could fail before it is saved."""
+        from unittest.mock import patch
+
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+            saving = {"optimized_model_filepath": file.name, "session.disable_prepacking": 1}
+            with patch.dict(OPTIONS, saving):
+                self.build(program, level, disabled)
+            return Path(file.name).read_bytes() or super().optimized(program, level, disabled)
 
     def pass_family(self, name: str) -> str:
         return re.sub(r"L\d$|_\w+ExecutionProvider$", "", name)

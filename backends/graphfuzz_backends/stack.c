@@ -5,6 +5,7 @@
 #include <link.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { DEEPEST = 64, OWN_FRAMES = 2 /* this handler, and the kernel's way back from it */ };
@@ -26,6 +27,12 @@ static void print_frame(char *address) {
     (void)!write(STDERR_FILENO, line, length);
 }
 
+static void on_leaving(int status, void *unused) {
+    void *frames[DEEPEST];
+    int count = status ? backtrace(frames, DEEPEST) : 0;
+    for (int i = 1; i < count; i++) print_frame((char *)frames[i] - 1);
+}
+
 static void on_fatal(int number) {
     void *frames[DEEPEST];
     sigaction(number, &earlier[number], NULL);
@@ -41,6 +48,9 @@ void print_stack_on_death(const char *line_start) {
     mark = line_start;
     backtrace(&frame, 1); /* the first call loads the unwinder, which a handler must not do */
     sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+#ifdef __GLIBC__
+    on_exit(on_leaving, NULL);
+#endif
     struct sigaction action = {.sa_handler = on_fatal, .sa_flags = SA_ONSTACK};
     for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) sigaction(fatal[i], &action, &earlier[fatal[i]]);
 }

@@ -16,6 +16,7 @@ from graphfuzz_backends.backend import Backend, Release, cured_without
 from graphfuzz_backends.cuda import CudaBackend
 from graphfuzz_backends.pristine import keep_pristine
 from graphfuzz_backends.pytorch import hooks
+from graphfuzz_backends.sides import Blamed, Show
 
 _SMALLEST_PROGRAM = b"def model(x):\n    return [x + 1]\n"
 
@@ -175,6 +176,11 @@ class TorchCompile(Backend):
         if name != "switch":
             raise NotImplementedError(name)
         return dict(zip(("imports", "statements"), subsystem_switch(arguments["part"])))
+
+    def show_passes(self, case: Blamed, show: Show) -> None:
+        from graphfuzz_backends.pytorch import sides
+
+        sides.show_subsystems(case.run, case.programs[0].decode(), case.culprit, show)
 
     def tidy(self) -> None:
         """Each graph leaves about a megabyte, and is never seen again."""

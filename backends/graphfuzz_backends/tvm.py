@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any, ClassVar
 
-from graphfuzz_backends import tvm_passes
+from graphfuzz_backends import tvm_passes, tvm_sides
 from graphfuzz_backends.backend import Backend, BadOption, Release
 from graphfuzz_backends.losses import HALF_PRECISION
 from graphfuzz_backends.pristine import keep_pristine
+from graphfuzz_backends.sides import Blamed, Show
 from graphfuzz_backends.tvm_passes import added_passes, make_pass, with_kernel_passes
 
 # The passes that a build can do without, with the graph rewrites first and the clean-ups last.
@@ -312,6 +313,9 @@ class Tvm(Backend):
                     fired[name] = not old.same_as(module) and not tvm_ffi.structural_equal(old, module)
 
         return self.build(model, level, [], [Trace()]), fired
+
+    def show_passes(self, case: Blamed, show: Show) -> None:
+        tvm_sides.show_passes(lambda program, *how: self.build(self.load(program), *how), OPTIONS, case, show)
 
     def optional_passes(self, level: str) -> list[str]:
         asked = [name for stage in ("pass.", "lowered.") for name in added_passes(self.options, stage, ())]

@@ -21,6 +21,7 @@ from graphfuzz_backends.coverage import Coverage
 from graphfuzz_backends.lifeline import die_with_input, die_with_parent
 from graphfuzz_backends.native import Unavailable, is_sanitized, print_stacks_on_death
 from graphfuzz_backends.routines import ROUTINES
+from graphfuzz_backends.sides import Blamed, Sides
 
 STAGE_MARK = "graphfuzz stage: "  # in the log, so that it outlives a crash
 REFERENCE_STAGE = "reference"  # a backend that judges itself is not yet using the compiler
@@ -167,11 +168,42 @@ def _answer(backend: Backend, channel: _Channel) -> None:
             channel.send(news)
     elif request["do"] == "bisect":
         channel.send({"passes": backend.bisect(request["level"], is_good)})
+    elif request["do"] == "show passes":
+        channel.send(_show_passes(backend, channel, request, arrays))
     else:
         try:
             channel.send(_query(backend, request, arrays))
         except Exception as error:
             channel.send(_failure(error))
+
+
+class _RunFailed(Exception):
+    pass
+
+
+def _show_passes(
+    backend: Backend, channel: _Channel, request: dict[str, Any], arrays: list[Any]
+) -> dict[str, Any]:
+    programs, level = arrays[: request["codes"]], request["level"]
+
+    def run() -> None:
+        if error := _run(backend, request, arrays)[0].get("error"):
+            raise _RunFailed(error)
+
+    def show(sides: Sides) -> None:
+        texts = [None if isinstance(side, bytes) else side for side in sides]
+        channel.send({"sides": texts, "goes on": True}, sides)  # of which only bytes arrive
+
+    case = Blamed(programs, level, request["culprit"], request["disabled"], request["options"], run)
+    try:
+        backend.configure(request["settings"] | backend.options)
+        with _inside(request["folder"]) if "folder" in request else nullcontext():
+            backend.show_passes(case, show)
+    except _RunFailed as failure:
+        return {"error": str(failure)}
+    except Exception as error:
+        return _failure(error)
+    return {}
 
 
 def _run_queue(backend: Backend, channel: _Channel, queue: list[dict[str, Any]], arrays: list[Any]) -> None:

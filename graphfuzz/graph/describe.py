@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.definitions import definition
 from graphfuzz.graph.edit.model_features import feature_words
 from graphfuzz.graph.edit.order import STAND_INS
 from graphfuzz.graph.evaluate.expected import InTurn
@@ -145,11 +146,13 @@ def describe(case: GraphCase) -> dict[str, Any]:
     proto = onnx.load_from_string(case.onnx_bytes)
     whole = len(case.onnx_bytes) < 50 * _TEXT_BYTES
     text = model_text(proto) if whole else str(ir.from_proto(proto).graph)
+    nodes = [node for outer in case.graph.nodes for node in (outer, *outer.nested())]
     return {
         "text": text if len(text) < _TEXT_BYTES else text[:_TEXT_BYTES] + "\n[...]",
         "files": {"model.onnxtxt": text.encode()} if whole else {},
         "drawing": _drawing(case),
         "operators": list(dict.fromkeys(map(_title, case.graph.nodes))),
+        "definitions": {_title(node): link for node in nodes if (link := definition(node))},
     }
 
 

@@ -90,7 +90,7 @@ class Kind(Protocol[C]):
         """Edits that may leave it with fewer caveats, though larger."""
 
     def describe(self, case: C) -> dict[str, Any]:
-        """For reports: `text`, `files` to store beside it, a `drawing`, and the `operators`."""
+        """For reports: `text`, `files` to store beside it, a `drawing`, `operators` and `definitions`."""
 
 
 @runtime_checkable

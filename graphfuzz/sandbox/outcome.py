@@ -152,6 +152,9 @@ def _crashed(outcome: Outcome, stack: Sequence[Frame]) -> Outcome:
     words = last_words(log, aborted and (not report or report.endswith("ABRT")))
     reason = words or report
     # An assertion names its place, and is one fault whoever calls it.
-    functions = () if words else tuple(top_functions(stack, log))
+    # Nor does the place of a plain `exit` count, which earlier signatures did not know.
+    functions = (
+        () if words or ("exited" in outcome.message and not report) else tuple(top_functions(stack, log))
+    )
     message = f"{outcome.message}: {reason}" if reason else outcome.message
     return replace(outcome, message=message, reason=reason, functions=functions, stack=tuple(map(str, stack)))

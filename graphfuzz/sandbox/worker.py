@@ -30,6 +30,7 @@ from graphfuzz.sandbox.script_run import ScriptRun
 from graphfuzz.sandbox.target import Target, known_targets
 from graphfuzz.sandbox.trials import Trials
 from graphfuzz_backends import Release, wire
+from graphfuzz_backends.sides import Sides
 from graphfuzz_backends.worker import GO_ON, HELLO
 
 # Loads that one package by its path: another interpreter must not see the rest of our packages.
@@ -198,6 +199,20 @@ class Worker:
         self._restart_if_stale()
         reply, _ = self._ask({"do": "shared fault", "level": level}, Program(program.code, {}))
         return reply.get("names", [])
+
+    def sides(
+        self, program: Program, level: str, culprit: Sequence[str], disabled: Sequence[str]
+    ) -> tuple[list[Sides], Outcome]:
+        """What the backend shows of the guilty passes, and how that compile ended."""
+        self._restart_if_stale()
+        request = {"do": "show passes", "level": level, "culprit": list(culprit), "disabled": list(disabled)}
+        shown, (reply, outcome) = [], self._ask(request, program)
+        while "sides" in reply:
+            shown.append(Sides(*(x if y is None else y for x, y in zip(reply["sides"], outcome.outputs))))
+            reply, outcome = self._hear(self._patience(program), self._room(program))
+        if self._forked:  # this compile is in no history, so it must leave no trace
+            self.refresh()
+        return shown, outcome
 
     def bisect(self, program: Program, level: str, is_good: Callable[[Outcome], bool]) -> list[str]:
         """The compiler's own bisection. It names nothing if the worker dies on the way."""

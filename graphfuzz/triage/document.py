@@ -18,7 +18,10 @@ from graphfuzz.sandbox.target import RELEASE
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis
 from graphfuzz.triage.finding import LOG_FILE, Finding
+from graphfuzz.triage.frames import frames
 from graphfuzz.triage.investigate import Rate, investigate
+from graphfuzz.triage.pass_diff import pass_diff
+from graphfuzz.triage.processor import processor
 from graphfuzz.triage.realistic import realistic_form
 from graphfuzz.triage.recurrence import Sighting
 from graphfuzz.triage.scripts import scripts
@@ -77,6 +80,8 @@ def document(
     lead = realistic_form(kind, replace(diagnosis, result=result), worker)
     shown = replace(diagnosis, case=lead.case, result=lead.result)
     written = scripts(kind, lead.case, lead.result, diagnosis.culprit, recurrence, worker)
+
+    diff = pass_diff(lead.case, worker, lead.result, diagnosis.culprit)
     finding = Finding(
         backend=result.backend,
         version=result.version,
@@ -97,7 +102,10 @@ def document(
         first_failure=rate.first,
         earlier=len(recurrence.earlier),
         reduced=diagnosis.outline != UNREDUCED,
-        stack=list(result.outcome.stack),
+        stack=frames(result.outcome),
+        pass_diff=diff.shown,
+        diff_caption=diff.caption,
+        definitions=description.get("definitions", {}),
         signature_version=VERSION,
         former_signatures=list(filter(None, [diagnosis.former_signature])),
         imported=worker.imported,
@@ -119,7 +127,7 @@ def document(
         script_runs=written.runs,
         cure=_cure(diagnosis, worker),
     )
-    files = case.files() | description["files"] | recurrence.files()
+    files = case.files() | description["files"] | recurrence.files() | diff.files()
     files |= {f"original/{name}": content for name, content in diagnosis.original.files().items()}
     if lead.case is not case:
         told = kind.describe(lead.case)
@@ -192,4 +200,9 @@ def _comparison(result: Result) -> list[dict[str, Any]]:
 
 def _platform() -> dict[str, str]:
     versions = {name: metadata.version(name) for name in ("onnx", "numpy", "graphfuzz")}
-    return {"system": platform.platform(), "python": platform.python_version(), **versions}
+    return {
+        "system": platform.platform(),
+        "cpu": processor(),
+        "python": platform.python_version(),
+        **versions,
+    }
