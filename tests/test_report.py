@@ -33,7 +33,9 @@ def summary(tmp_path_factory):
 @pytest.fixture
 def hostile(summary):
     boxes = [{"role": "node", "title": HOSTILE, "note": HOSTILE}]
-    texts = dict.fromkeys(("title", "detail", "text", "log", "stage"), HOSTILE)
+    texts = dict.fromkeys(("title", "detail", "text", "log", "stage", "script", "pass_diff"), HOSTILE)
+    texts |= {"realistic": {"text": HOSTILE, "detail": HOSTILE, "comparison": []}}
+    texts |= {"definitions": {HOSTILE: "javascript:alert(1)"}, "stack": [HOSTILE]}
     finding = replace(
         summary.findings[0], signature=f"planted | {HOSTILE}", drawing={"boxes": boxes, "arrows": []}, **texts
     )

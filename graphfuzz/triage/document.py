@@ -131,7 +131,7 @@ def document(
     files |= {f"original/{name}": content for name, content in diagnosis.original.files().items()}
     if lead.case is not case:
         told = kind.describe(lead.case)
-        finding.realistic = {"text": told["text"], "detail": lead.result.detail}
+        finding.realistic = {"text": told["text"], "detail": lead.result.detail, "drawing": told["drawing"]}
         finding.realistic["comparison"] = _comparison(lead.result)
         beside = lead.case.files() | told["files"] | recurrence.files()
         files |= {f"realistic/{name}": content for name, content in beside.items()}

@@ -63,7 +63,7 @@ class Finding:
     diff_caption: str = ""  # what its two sides are
     definitions: dict[str, str] = field(default_factory=dict)  # links, by operator
     caveats: dict[str, str] = field(default_factory=dict)  # what it takes that few users do, and of what kind
-    realistic: dict[str, Any] = field(default_factory=dict)  # `text`, `detail` and `comparison` of that form
+    realistic: dict[str, Any] = field(default_factory=dict)  # its `text`, `detail`, `comparison`, `drawing`
     cure: str = ""  # what disabling passes does, in Markdown
     stack: list[str] = field(default_factory=list)  # of a crash, the innermost frame first
     earlier: int = 0  # how many other programs its process must run first

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphfuzz.graph.formats.model_source import model_source
 from graphfuzz.oracle.check import Checkable, Result, check, program_for, settings_for
 from graphfuzz.oracle.judge import compare
 from graphfuzz.oracle.kind import C, Kind, Restating
@@ -118,6 +117,8 @@ class _Writer:
         backend = self.worker.backend
         calls = stages.calls(backend, use) if by_stages else calls_for(backend, use)
         if backend.language == "onnx":
+            from graphfuzz.graph.formats.model_source import model_source  # imports torch
+
             self.programs.append(model_source(use.program, use.name))
         else:
             self.programs.append(calls.program or f"{use.name} = {text_source(use.program.decode().strip())}")
