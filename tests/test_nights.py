@@ -41,11 +41,12 @@ def fault(nights, tmp_path, monkeypatch):
     return next(Path("monday/findings").iterdir()).name
 
 
-def stored(name, *signatures, version=2, former="", release="1.0"):
+def stored(name, *signatures, version=2, former="", release="1.0", **facts):
     """A campaign that has hit each of these faults twice."""
     record = json.loads(next(RELEASED.glob("graph/findings/*/finding.json")).read_text())
     findings = [
-        replace(Finding.from_record(record), signature=text, signature_version=version) for text in signatures
+        replace(Finding.from_record(record), signature=text, signature_version=version, **facts)
+        for text in signatures
     ]
     with Folder(Path(name)) as folder:
         store = folder.store
@@ -203,6 +204,13 @@ def test_no_code_that_a_campaign_names_runs_untrusted(cli, label):
     change("tuesday", "settings", {"plugins": [], "options": {} if "@" in label else {"key": "text"}})
     (row,) = cli("report", "tuesday", "--since", "a", "--json").json["since"]["not_replayed"]
     assert "--trust-code" in row["replay"]
+
+
+def test_a_finding_of_one_tool_is_not_replayed_on_another(cli):
+    stored("a", "one", backend="function", argument="mine:slim")
+    change("tuesday", "versions", {"function@mine:fold": "1.0"})
+    (row,) = cli("report", "tuesday", "--since", "a", "--trust-code", "--json").json["since"]["not_replayed"]
+    assert row["replay"] == "tuesday did not run function@mine:slim"
 
 
 def test_a_former_signature_does_not_join_two_faults(cli):

@@ -8,7 +8,7 @@ from typing import Self
 
 from graphfuzz.errors import InputError
 from graphfuzz.files import read_text, write_text
-from graphfuzz.triage.finding import Finding, Fingerprint, finding_id
+from graphfuzz.triage.finding import Finding, finding_id
 from graphfuzz.triage.status import DUPLICATE, FIXED, RETURNED, Status, read_status
 
 EARLIER_MARKS = "earlier-marks.json"
@@ -18,16 +18,15 @@ EARLIER_MARKS = "earlier-marks.json"
 class Names:
     """The ids that a fault goes by, in any campaign."""
 
-    ids: tuple[str, ...]  # its own, then those of its aliases and loose signatures
+    ids: tuple[str, ...]  # its own, then those of its aliases
     former: tuple[str, ...]  # of signatures of earlier versions
     version: int
 
     @classmethod
-    def of(cls, finding: Finding, fingerprints: Iterable[Fingerprint] = ()) -> Self:
+    def of(cls, finding: Finding) -> Self:
         current = [alias for alias in finding.aliases if alias not in finding.former_signatures]
-        loose = {f"{m.version} {m.loose_signature}" for m in fingerprints if m.loose_signature}
         return cls(
-            tuple(finding_id(finding.backend, s) for s in (finding.signature, *current, *sorted(loose))),
+            tuple(finding_id(finding.backend, s) for s in (finding.signature, *current)),
             tuple(finding_id(finding.backend, s) for s in finding.former_signatures),
             finding.signature_version,
         )
@@ -86,20 +85,14 @@ def combined(statuses: Sequence[Status]) -> Status:
 class Marks:
     """A file that is damaged must not stop a campaign, so it counts as no mark and is named in `damaged`."""
 
-    def __init__(
-        self,
-        campaign: Path,
-        findings: Sequence[Finding],
-        fingerprints: Sequence[Fingerprint],
-        carried: Sequence[Mark] = (),
-    ) -> None:
+    def __init__(self, campaign: Path, findings: Sequence[Finding], carried: Sequence[Mark] = ()) -> None:
         self.findings = findings
         self.damaged: list[str] = []
         self.names: dict[str, Names] = {}
         self._own: dict[str, Status] = {}
         for finding in findings:
             key = finding.id
-            self.names[key] = Names.of(finding, (mark for mark in fingerprints if mark.finding == key))
+            self.names[key] = Names.of(finding)
             try:
                 self._own[key] = read_status(Path(finding.path))
             except InputError as error:

@@ -215,7 +215,7 @@ def marks_in(path: Path, store: Store, carried: Sequence[Mark] = ()) -> Marks:
     findings = [finding for finding, _ in findings_in(store) if not is_deleted(path, finding.id)]
     for finding in findings:
         finding.path = str(finding_path(path, finding.id))
-    marks = Marks(path, findings, fingerprints_in(store), carried)
+    marks = Marks(path, findings, carried)
     marks.apply(store.get(LAST_HITS, {}))
     return marks
 

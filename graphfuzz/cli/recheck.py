@@ -43,15 +43,16 @@ class Recheck(ExitStack):
             (source, label)
             for source in self._night.sources
             for label in source.versions
-            if _name(label) == finding.backend
+            if _is_for(label, finding)
         ]
         ran = [pair for pair in ran if pair[0].mode == finding.mode] or ran
-        if named := [spec for spec in self._given.backends if _name(spec) == finding.backend]:
+        if named := [spec for spec in self._given.backends if _is_for(spec, finding)]:
             ran = [
                 (source, spec) for source in [s for s, _ in ran] or self._night.sources[:1] for spec in named
             ]
         if not ran:
-            return Answer(None, f"{self._night.path} did not run {finding.backend}")
+            spec = "@".join(filter(None, [finding.backend, finding.argument]))
+            return Answer(None, f"{self._night.path} did not run {spec}")
         say(f"Replaying {finding.id}", stderr=True)
         answers: dict[str, Answer] = {}
         for source, spec in ran:
@@ -89,10 +90,10 @@ class Recheck(ExitStack):
         plugins = given.plugins or stored.plugins
         self._require_trust(["-b", spec] if is_stored and _names_code(spec) else [], stored)
         # An option goes to the backends that it went to in the campaign.
-        names = list(dict.fromkeys([_name(spec), *map(_name, source.versions)]))
+        specs = [spec, *(label for label in source.versions if _name(label) != _name(spec))]
         languages = MODES.get(source.mode, DEFAULT).languages
         options = {**stored.options, **given.options}
-        target = select_targets(names, list(map(Path, plugins)), False, languages, options)[0]
+        target = select_targets(specs, list(map(Path, plugins)), False, languages, options)[0]
         flags = {"backends": [spec], "plugins": plugins, "options": dict(target.options)}
         replay = Replay(flags | {"trust_code": given.trust_code, "memory": stored.memory})
         # With more time than the campaign gave, a hang would seem gone.
@@ -117,13 +118,24 @@ def _name(spec: str) -> str:
     return re.split("[@:]", spec)[0]
 
 
+def _is_for(spec: str, finding: Finding) -> bool:
+    """One backend may test several tools. That another one passes says nothing."""
+    if _name(spec) != finding.backend:
+        return False
+    if not finding.argument or not (target := known_targets().get(finding.backend)):
+        return True
+    return (
+        len({replace(target, at=at).backend.tool for at in (finding.argument, spec.partition("@")[2])}) == 1
+    )
+
+
 def _names_code(label: str) -> bool:
     return "@" in label and not RELEASE.fullmatch(label.partition("@")[2])
 
 
 def _judged(finding: Finding, replay: Replay, stored: Stored, worker: Worker) -> Answer:
     """It is gone if its case passes at its level, and none of its cases fails at any."""
-    compiler = f"{worker.target.name} {worker.release.version}"
+    compiler = worker.backend.tool or f"{worker.target.name} {worker.release.version}"
     home = Path(finding.path)
     own: list[Result] = []
     passed = 0
