@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphfuzz.graph.formats.diff_text import diff_text
 from graphfuzz.oracle.check import Checkable, Result, check, program_for
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.outcome import Outcome
@@ -122,6 +121,8 @@ def _hunks(sides: Sides, outcome: Outcome, language: str) -> str:
 
 
 def _lines(side: str | bytes, language: str) -> list[str]:
+    from graphfuzz.graph.formats.diff_text import diff_text  # imports torch
+
     if isinstance(side, bytes):
         side = diff_text(side) if language == "onnx" else side.decode(errors="replace")
     lines = (line.rstrip() for line in _LONG_LIST.sub(_elided, side).splitlines())
