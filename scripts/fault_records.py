@@ -32,6 +32,7 @@ class Measured:
     verdict: str
     detail: str
     culprit: list[str] = field(default_factory=list)
+    other_cures: list[str] = field(default_factory=list)  # passes without any one of which it passes too
     stage: str = ""  # with the operators, where no pass is to blame
     caveats: dict[str, str] = field(default_factory=dict)
 

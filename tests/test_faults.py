@@ -1,11 +1,14 @@
 """The corpus of real faults. Each one's fault.toml names the release on which it fails."""
 
+import json
+import shutil
 import sys
 
 import pytest
 
 from graphfuzz.campaign.known import read_known
 from graphfuzz.cli.replay import Replay
+from graphfuzz.errors import InputError
 from graphfuzz.graph.case import in_turn
 from graphfuzz.oracle.check import check
 from graphfuzz.oracle.mode import Loading
@@ -29,6 +32,41 @@ def test_the_page_and_the_known_file_are_up_to_date():
     known = read_known(FAULTS / "known.toml")
     assert len({entry.signature for entry in known}) == len(known)
     assert {entry.note for entry in known} == {f"{name}: {fault.sentence}" for name, fault in CORPUS.items()}
+
+
+def test_a_finding_is_added_with_its_sentence_as_text(tmp_path):
+    """On ONNX Runtime 1.32."""
+    root, folder, sentence = tmp_path / "faults", tmp_path / "finding", 'Wrong for "1 | a".'
+    (tmp_path / "docs").mkdir()
+    shutil.copytree(FAULTS / "onnxruntime/div-mul-integer", folder)
+    record = {"backend": "onnxruntime", "signature": "a | b", "signature_version": VERSION}
+    (folder / "finding.json").write_text(json.dumps(record))
+    faults_page.add(folder, "integers", sentence, root)
+    faults_page.write(root)
+    assert read_faults(root)[0].measured == CORPUS["onnxruntime/div-mul-integer"].measured
+    assert [entry.note for entry in read_known(root / "known.toml")] == [f"onnxruntime/integers: {sentence}"]
+    assert r'Wrong for "1 \| a".' in (tmp_path / "docs/faults.md").read_text()
+    with pytest.raises(InputError, match="already, in onnxruntime/integers"):
+        faults_page.add(folder, "again", sentence, root)
+    with pytest.raises(InputError, match="not a name"):
+        faults_page.add(folder, "../up", sentence, root)
+
+
+@pytest.mark.parametrize(
+    ("standing", "problem"),
+    [
+        ('"minor"', "must be one of"),
+        ('"limitation"', "say in `why`"),
+        ('"same-cause"\nwhy = "x"\nsame_as = "absent"', "must name a case"),
+        ('"fault"\nseverity = "high"', "severity"),
+    ],
+)
+def test_a_bad_record_is_refused(standing, problem, tmp_path):
+    (tmp_path / "tvm/case").mkdir(parents=True)
+    text = CORPUS["tvm/equal-bool"].text().replace('standing = "fault"', f"standing = {standing}")
+    (tmp_path / "tvm/case/fault.toml").write_text(text)
+    with pytest.raises(InputError, match=f"tvm/case/fault.toml: .*{problem}"):
+        read_faults(tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -66,4 +104,5 @@ def test_a_fault_still_fails_and_is_known_by_its_signature(name, worker):
     level = next(lv for lv in compiler.release.levels if check(case, compiler, lv).verdict.is_finding)
     diagnosis = diagnose(replay.kind(model), case, compiler, level, seconds=0)
     by_version = {1: diagnosis.former_signature or diagnosis.signature, VERSION: diagnosis.signature}
+    assert diagnosis.result.verdict == CORPUS[name].measured.verdict
     assert any(known.text == by_version[known.version] for known in CORPUS[name].signatures)

@@ -1,0 +1,79 @@
+"""What graphfuzz's triage says of a case of the corpus."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from fault_records import Measured, Signature
+
+from graphfuzz.cli.replay import Replay
+from graphfuzz.errors import InputError
+from graphfuzz.files import FINDING_FILE, read_text
+from graphfuzz.graph.case import in_turn
+from graphfuzz.oracle.check import check
+from graphfuzz.oracle.mode import Loading
+from graphfuzz.sandbox.worker import Worker
+from graphfuzz.triage.diagnose import Diagnosis, diagnose
+from graphfuzz.triage.document import _stage
+
+_LONGEST_DETAIL = 200
+_CASE_FILES = """
+    model.onnxtxt program.py inputs.npz compiler-options.json oracle.json
+    test_data_set_*/input_*.pb rewritten/**/*.*
+"""
+
+
+def identify(folder: Path) -> tuple[str, Signature]:
+    """A finding's backend, without any release, path or command, and its signature."""
+    try:
+        record = json.loads(read_text(folder / FINDING_FILE))
+        signature = Signature(record["signature"], record.get("signature_version", 1))
+        return re.split("[@:]", record["backend"])[0], signature
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{folder / FINDING_FILE} is damaged") from None
+
+
+def case_files(folder: Path) -> list[Path]:
+    """Those of a finding that make up its case. The expected outputs are computed again."""
+    return [file for pattern in _CASE_FILES.split() for file in folder.glob(pattern)]
+
+
+def replaying(backend: str) -> Replay:
+    return Replay({"backends": [backend], "trust_code": True})
+
+
+def measure(folder: Path, replay: Replay) -> Measured:
+    """The case is blamed at the lowest level that fails, and is not reduced any further."""
+    stored = replay.find_one(folder)
+    kind, (worker,) = replay.kind(stored), replay.workers_for(stored)
+    case, *others = replay.load(stored, Loading()).values()
+    case = in_turn(case, *others) if others else case
+    level = next((lv for lv in worker.release.levels if check(case, worker, lv).verdict.is_finding), None)
+    if not (diagnosis := level and diagnose(kind, case, worker, level, seconds=0)):
+        raise InputError(f"{folder} does not fail on {worker.target.name} {worker.release.version}")
+    result = diagnosis.result
+    place = _stage(diagnosis, worker), ", ".join(kind.describe(case)["operators"])
+    return Measured(
+        release=result.version,
+        size=case.size,
+        verdict=result.verdict.value,
+        detail=result.detail.split("\n")[0][:_LONGEST_DETAIL],
+        culprit=diagnosis.culprit,
+        other_cures=_other_cures(diagnosis, worker),
+        stage="" if diagnosis.culprit else ": ".join(filter(None, place)),
+    )
+
+
+def _other_cures(diagnosis: Diagnosis[Any], worker: Worker) -> list[str]:
+    """Blame names the first cure that it finds, which may only prepare what another pass gets wrong."""
+    level, backend = diagnosis.result.level, worker.backend
+    if not diagnosis.culprit or backend.judges_itself:
+        return []
+    others = (name for name in worker.optional_passes(level) if name not in diagnosis.culprit)
+    return [
+        name
+        for name in others
+        if not backend.clears_the_way(name)
+        and not check(diagnosis.case, worker, level, [name]).verdict.is_finding
+    ]
