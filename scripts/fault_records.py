@@ -31,6 +31,8 @@ class Measured:
     size: int
     verdict: str
     detail: str
+    level: str = ""  # the lowest at which it fails
+    disputed: bool = False
     culprit: list[str] = field(default_factory=list)
     other_cures: list[str] = field(default_factory=list)  # passes without any one of which it passes too
     stage: str = ""  # with the operators, where no pass is to blame
@@ -38,7 +40,7 @@ class Measured:
 
     @property
     def rank(self) -> Rank:
-        return rank(self.verdict, self.detail, self.caveats)
+        return rank(self.verdict, self.detail, self.caveats, self.disputed)
 
     @property
     def is_silent(self) -> bool:

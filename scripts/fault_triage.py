@@ -11,11 +11,14 @@ from graphfuzz.cli.replay import Replay
 from graphfuzz.errors import InputError
 from graphfuzz.files import FINDING_FILE, read_text
 from graphfuzz.graph.case import in_turn
-from graphfuzz.oracle.check import check
+from graphfuzz.oracle.check import check, with_second_opinion
+from graphfuzz.oracle.kind import C, Case, Kind
 from graphfuzz.oracle.mode import Loading
+from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis, diagnose
 from graphfuzz.triage.document import _stage
+from graphfuzz.triage.realistic import realistic_form
 
 _LONGEST_DETAIL = 200
 _CASE_FILES = """
@@ -43,25 +46,41 @@ def replaying(backend: str) -> Replay:
     return Replay({"backends": [backend], "trust_code": True})
 
 
-def measure(folder: Path, replay: Replay) -> Measured:
-    """The case is blamed at the lowest level that fails, and is not reduced any further."""
+def load(folder: Path, replay: Replay) -> tuple[Kind[Any], Case]:
     stored = replay.find_one(folder)
-    kind, (worker,) = replay.kind(stored), replay.workers_for(stored)
     case, *others = replay.load(stored, Loading()).values()
-    case = in_turn(case, *others) if others else case
-    level = next((lv for lv in worker.release.levels if check(case, worker, lv).verdict.is_finding), None)
-    if not (diagnosis := level and diagnose(kind, case, worker, level, seconds=0)):
-        raise InputError(f"{folder} does not fail on {worker.target.name} {worker.release.version}")
+    return replay.kind(stored), in_turn(case, *others) if others else case
+
+
+def measure(folder: Path, replay: Replay) -> Measured:
+    (worker,) = replay.workers_for(replay.find_one(folder))
+    return measure_case(*load(folder, replay), worker)
+
+
+def measure_case(kind: Kind[C], case: C, worker: Worker) -> Measured:
+    """The case is blamed at the lowest level that fails, and is not reduced any further."""
+    results, diagnosis = [], None
+    for level in worker.release.levels:
+        results.append(check(case, worker, level))
+        if results[-1].verdict.is_finding:
+            diagnosis = diagnose(kind, case, worker, level, seconds=0)
+            break
+    if not diagnosis:
+        raise InputError(f"the case does not fail on {worker.target.name} {worker.release.version}")
     result = diagnosis.result
     place = _stage(diagnosis, worker), ", ".join(kind.describe(case)["operators"])
+    is_crash = result.verdict == Verdict.CRASH  # the rule reads its whole message
     return Measured(
         release=result.version,
+        level=result.level,
         size=case.size,
         verdict=result.verdict.value,
-        detail=result.detail.split("\n")[0][:_LONGEST_DETAIL],
+        detail=result.detail if is_crash else result.detail.split("\n")[0][:_LONGEST_DETAIL],
+        disputed=with_second_opinion(case, results)[-1].disputed,
         culprit=diagnosis.culprit,
         other_cures=_other_cures(diagnosis, worker),
         stage="" if diagnosis.culprit else ": ".join(filter(None, place)),
+        caveats=dict(realistic_form(kind, diagnosis, worker).caveats),
     )
 
 

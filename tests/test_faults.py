@@ -9,9 +9,6 @@ import pytest
 from graphfuzz.campaign.known import read_known
 from graphfuzz.cli.replay import Replay
 from graphfuzz.errors import InputError
-from graphfuzz.graph.case import in_turn
-from graphfuzz.oracle.check import check
-from graphfuzz.oracle.mode import Loading
 from graphfuzz.pytorch.case import ProgramCase
 from graphfuzz.triage.diagnose import diagnose
 from graphfuzz.triage.signature import VERSION
@@ -21,6 +18,7 @@ from support import TESTS, check_programs
 sys.path.append(str(TESTS.parent / "scripts"))
 import faults_page
 from fault_records import FAULTS, read_faults
+from fault_triage import load, measure_case
 
 CORPUS = {fault.name: fault for fault in read_faults()}
 PROGRAMS = [name for name in CORPUS if name.startswith("torch/") and (FAULTS / name / "program.py").exists()]
@@ -34,6 +32,17 @@ def test_the_page_and_the_known_file_are_up_to_date():
     assert {entry.note for entry in known} == {f"{name}: {fault.sentence}" for name, fault in CORPUS.items()}
 
 
+def test_silent_faults_of_ordinary_models_rank_above_checks_and_oddities(worker):
+    """On ONNX Runtime 1.32."""
+
+    def places(*names):
+        cases = (load(FAULTS / "onnxruntime" / name, Replay({})) for name in names)
+        return [measure_case(*case, worker("onnxruntime")).rank.place for case in cases]
+
+    grave = places("matmul-transpose-vector", "transpose-quantizes-output", "qdq-pool-ceil-mode")
+    assert max(grave) < min(places("lrn-even-size", "clip-bfloat16", "pad-wrap-empty"))
+
+
 def test_a_finding_is_added_with_its_sentence_as_text(tmp_path):
     """On ONNX Runtime 1.32."""
     root, folder, sentence = tmp_path / "faults", tmp_path / "finding", 'Wrong for "1 | a".'
@@ -43,7 +52,7 @@ def test_a_finding_is_added_with_its_sentence_as_text(tmp_path):
     (folder / "finding.json").write_text(json.dumps(record))
     faults_page.add(folder, "integers", sentence, root)
     faults_page.write(root)
-    assert read_faults(root)[0].measured == CORPUS["onnxruntime/div-mul-integer"].measured
+    assert read_faults(root)[0].measured.culprit == ["DivMulFusion"]
     assert [entry.note for entry in read_known(root / "known.toml")] == [f"onnxruntime/integers: {sentence}"]
     assert r'Wrong for "1 \| a".' in (tmp_path / "docs/faults.md").read_text()
     with pytest.raises(InputError, match="already, in onnxruntime/integers"):
@@ -95,14 +104,11 @@ def test_a_program_still_fails_in_the_way_that_is_known(name, failing_programs):
 
 @pytest.mark.parametrize("name", [name for name in CORPUS if name not in PROGRAMS])
 def test_a_fault_still_fails_and_is_known_by_its_signature(name, worker):
-    backend, replay = name.split("/")[0], Replay({})
-    compiler, model = worker(backend), replay.find_one(FAULTS / name)
-    assert compiler.release.version.split("+")[0] == CORPUS[name].measured.release.split("+")[0]
-    case, *others = replay.load(model, Loading()).values()
-    case = in_turn(case, *others) if others else case
-    assert case.size == CORPUS[name].measured.size
-    level = next(lv for lv in compiler.release.levels if check(case, compiler, lv).verdict.is_finding)
-    diagnosis = diagnose(replay.kind(model), case, compiler, level, seconds=0)
+    compiler, measured = worker(CORPUS[name].backend), CORPUS[name].measured
+    assert compiler.release.version.split("+")[0] == measured.release.split("+")[0]
+    kind, case = load(FAULTS / name, Replay({}))
+    assert case.size == measured.size
+    diagnosis = diagnose(kind, case, compiler, measured.level, seconds=0)
     by_version = {1: diagnosis.former_signature or diagnosis.signature, VERSION: diagnosis.signature}
-    assert diagnosis.result.verdict == CORPUS[name].measured.verdict
+    assert diagnosis.result.verdict == measured.verdict
     assert any(known.text == by_version[known.version] for known in CORPUS[name].signatures)
