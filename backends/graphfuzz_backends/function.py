@@ -201,7 +201,7 @@ class Function(Rewriter):
 def _is_installed(package: str) -> bool:
     """`python -m` also finds what lies in the working directory, where a worker does not look."""
     spec = importlib.util.find_spec(package) if package != "__main__" else None
-    local = map(os.path.abspath, (f"{package}.py", f"{package}/__init__.py"))
+    local = os.path.abspath(f"{package}.py"), os.path.abspath(f"{package}/__init__.py")
     return spec is not None and spec.origin not in local
 
 

@@ -6,10 +6,11 @@ ONNX Runtime runs the result, with optimization off.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from graphfuzz_backends.backend import Backend, Release, source_of
 from graphfuzz_backends.onnxruntime import SATURATION, OnnxRuntime, open_session
+from graphfuzz_backends.sides import Blamed, Show, around
 from graphfuzz_backends.worker import enter
 
 REWRITES: dict[str, Callable[[bytes], bytes]] = {}  # by level; a repro.py has its own
@@ -47,7 +48,8 @@ def flaw_of(original: bytes, result: bytes) -> tuple[str, str]:
             return str(error)
         return ""
 
-    old, new = onnx.load_from_string(original), onnx.load_from_string(result)
+    old: Any = onnx.load_from_string(original)
+    new: Any = onnx.load_from_string(result)
     for side, before, after in zip(("input", "output"), ends(old), ends(new)):
         changes = [f"lacks the {side} {name!r}" for name in before if name not in after]
         changes += [f"has a new {side}, {name!r}" for name in after if name not in before]
@@ -100,7 +102,9 @@ class Rewriter(Backend):
     control = "original"
     second_runtime = "evaluated"
     extras = ("save",)
-    declines, places, boilerplate = OnnxRuntime.declines, OnnxRuntime.places, OnnxRuntime.boilerplate
+    declines: ClassVar[tuple[str, ...]] = OnnxRuntime.declines
+    boilerplate: ClassVar[tuple[str, ...]] = OnnxRuntime.boilerplate
+    places = OnnxRuntime.places
     checks_result = True  # before the runtime gets it
 
     def __init__(self, tool: str) -> None:
@@ -143,6 +147,11 @@ class Rewriter(Backend):
     @staticmethod
     def save(program: bytes, level: str, disabled: Sequence[str]) -> bytes:
         return REWRITES[level](program)
+
+    def show_passes(self, case: Blamed, show: Show) -> None:
+        for model in case.programs[:1]:
+            show(around("The model", self.tool, model, None))
+            show(around("The model", self.tool, model, self.rewrite(model)))
 
     def script(self) -> str:
         definitions, call = self.rewrite_source()
