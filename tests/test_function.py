@@ -1,6 +1,7 @@
 """A Python function from model to model, as a backend."""
 
 import json
+import re
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
@@ -129,6 +130,7 @@ def test_a_finding_names_its_tool_and_is_replayed(cli, tools, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     assert json.loads(Path("f/finding.json").read_text())["script_runs"] == {"minimal.py": "", "repro.py": ""}
     assert "mine.wrong(result, to=" in Path("f/report.md").read_text()
+    assert re.search(r"(?m)^-.*Abs.*\n\+.*Sign", Path("f/pass.diff").read_text())
     refused = cli("repro", "f")
     assert refused.status == 2 and f"function@{tools}/mine.py:wrong" in refused.err
     assert cli("repro", "f", "--trust-code").status == 1

@@ -81,7 +81,8 @@ def document(
     shown = replace(diagnosis, case=lead.case, result=lead.result)
     written = scripts(kind, lead.case, lead.result, diagnosis.culprit, recurrence, worker)
 
-    diff = pass_diff(lead.case, worker, lead.result, diagnosis.culprit)
+    blamed = [worker.backend.tool] if worker.backend.tool else diagnosis.culprit
+    diff = pass_diff(lead.case, worker, lead.result, blamed)
     finding = Finding(
         backend=result.backend,
         version=result.version,
