@@ -28,6 +28,8 @@ OPTIONAL_PASSES = """
 """
 _SCHEDULES = [f"dlight.{rule}" for rule in tvm_passes.RULES]
 
+SHOW_DIAGNOSTICS = 'os.environ["TVM_BACKTRACE"] = "1"  # or TVM hides a DiagnosticError'
+
 OPTIONS: dict[str, Any] = {}  # of the next builds; a repro.py has its own
 
 # Its runtime has no tensors whose elements are less than a byte, and says so only by these checks.
@@ -251,7 +253,8 @@ class Tvm(Backend):
 
     def preamble(self, settings: Mapping[str, Any]) -> str:
         given = {key: value for key, value in settings.items() if value is not None}
-        return f"OPTIONS = {given!r}  # more Relax passes, and PassContext keys" if given else ""
+        options = f"\nOPTIONS = {given!r}  # more Relax passes, and PassContext keys" if given else ""
+        return f"import os\n\n{SHOW_DIAGNOSTICS}{options}"
 
     def _run_smallest_model(self, rest: str) -> None:
         """Through all the API that the stages use, so that no case is blamed for a part that is missing."""

@@ -32,22 +32,33 @@ _IMPORTS = {
     r"\bctypes\.string_at\(outputs": "import ctypes",
     r"\bfaulthandler\.": "import faulthandler",
     r"\bcontextlib\.suppress\(Exception": "import contextlib",
+    r"\btempfile\.NamedTemporaryFile\(.* as saved": "import tempfile",
     r"\bsys\.platform": "import sys",
     r"\bSimpleNamespace\(": "from types import SimpleNamespace",
 }
 
 
 def written_from_calls(
-    kind: Kind[C], case: C, result: Result, culprit: Sequence[str], recurrence: Recurrence, worker: Worker
+    kind: Kind[C],
+    case: C,
+    result: Result,
+    culprit: Sequence[str],
+    recurrence: Recurrence,
+    worker: Worker,
+    exact: bool = False,
 ) -> Reproduction | None:
-    """With its repeats and earlier programs. None where only the general script can hold the case."""
+    """With its repeats and earlier programs. None where only the general script can hold the case.
+
+    With `exact` it also keeps what seldom matters: the number of threads, and weights as raw bytes.
+    """
     backend = worker.backend
     if backend.judges_itself or backend.language == "torch" or program_for(case, worker).beside:
         return None
-    if isinstance(kind, Restating) and recurrence.is_steady and result.verdict != Verdict.TIMEOUT:
+    is_quick_to_check = recurrence.is_steady and result.verdict != Verdict.TIMEOUT
+    if isinstance(kind, Restating) and is_quick_to_check and not exact:
         case, result = _restated(kind, case, result, worker, culprit)
     try:
-        return _Writer(case, result, worker, culprit, recurrence).reproduction()
+        return _Writer(case, result, worker, culprit, recurrence, exact).reproduction()
     except (TooLong, ServiceFailed):
         return None
 
@@ -66,8 +77,15 @@ def _restated(
 
 class _Writer:
     def __init__(
-        self, case: Checkable, result: Result, worker: Worker, culprit: Sequence[str], recurrence: Recurrence
+        self,
+        case: Checkable,
+        result: Result,
+        worker: Worker,
+        culprit: Sequence[str],
+        recurrence: Recurrence,
+        exact: bool,
     ) -> None:
+        self.exact = exact
         self.result, self.worker, self.recurrence = result, worker, recurrence
         self.program = program = program_for(case, worker)
         self.envelope = result.envelope or next(case.expected.envelopes())
@@ -75,6 +93,7 @@ class _Writer:
         is_large = len(program.code) > 16 * HANDY or any(x is not None and x.size > HANDY for x in arrays)
         stage = result.outcome.stage
         self.use = Use(
+            backend=worker.backend,
             program=program.code,
             level=result.level,
             settings=settings_for(case, worker),
@@ -82,7 +101,7 @@ class _Writer:
             stage=stage if stage in ("import", "compile") and not result.mismatch else "run",
             message=result.detail,
             crashes=result.verdict == Verdict.CRASH,
-            is_delicate=is_large or not recurrence.is_steady or result.verdict == Verdict.CRASH,
+            is_delicate=exact or is_large or not recurrence.is_steady or result.verdict == Verdict.CRASH,
             expected=[allowed.value for allowed in self.envelope],
             ask=worker.service,
             name="model" if worker.backend.language == "onnx" else "program",
@@ -111,15 +130,21 @@ class _Writer:
             return self._each()
         if routine == "repeat" and len(trials) == 1 and trials[0] in _PLAIN_TRIALS:
             return self._repeat(trials[0])
+        if (
+            routine == "repeat"
+            and trials in (["threads"], ["reloaded"])
+            and (lines := self._built_otherwise())
+        ):
+            return lines
         return self._by_routine()
 
     def _calls(self, use: Use, by_stages: bool = False) -> Calls:
         backend = self.worker.backend
-        calls = stages.calls(backend, use) if by_stages else calls_for(backend, use)
+        calls = stages.calls(use) if by_stages else calls_for(use)
         if backend.language == "onnx":
             from graphfuzz.graph.formats.model_source import model_source  # imports torch
 
-            self.programs.append(model_source(use.program, use.name))
+            self.programs.append(model_source(use.program, use.name, self.exact))
         else:
             self.programs.append(calls.program or f"{use.name} = {text_source(use.program.decode().strip())}")
         self.imports += calls.imports
@@ -131,7 +156,10 @@ class _Writer:
         if self.use.stage != "run":
             return [*calls.load, *(calls.build if self.use.stage == "compile" else ())]
         if (place := self._wrong_output()) is None:
-            return [*calls.load, *calls.build, *_runs(calls, sets)]
+            is_in_conversion = re.search(r"\bin (to_)?numpy\b", self.result.outcome.log)
+            places = range(len(self.envelope) // len(sets) if is_in_conversion else 0)
+            converting = replace(calls, run=[*calls.run, *(f"print({calls.output(n)})" for n in places)])
+            return [*calls.load, *calls.build, *_runs(converting, sets)]
         last, own = divmod(place, len(self.envelope) // len(sets))
         return [*calls.load, *calls.build, *_runs(calls, sets[: last + 1]), *self._check(calls.output(own))]
 
@@ -167,6 +195,21 @@ class _Writer:
         if self.envelope[place].like is None:
             return [*first, *again, *self._check(output)]
         return [*first, f"first = np.copy({output})", *again, *self._check(output, "first")]
+
+    def _built_otherwise(self) -> list[str]:
+        """With more threads, or from the saved model. Nothing, if it takes the first run to tell."""
+        backend, place, count = self.worker.backend, self._wrong_output(), len(self.envelope) // 2
+        use = replace(self.use, stage="run")
+        plain = calls_for(use)
+        if not plain.save or (place is not None and (place < count or self.envelope[place].like is not None)):
+            return []
+        if self.program.options["trials"][0] == "threads":
+            lines, calls = [], self._calls(replace(use, settings={**use.settings, backend.thread_option: 3}))
+        else:
+            lines = list(self._calls(use).save)
+            calls = calls_for(replace(use, name="optimized", level=backend.levels[0], cure=()))
+        lines += [*calls.build, *_runs(calls, [self.program.inputs])]
+        return lines if place is None else [*lines, *self._check(calls.output(place - count))]
 
     def _by_routine(self) -> list[str]:
         """The stages and the routine, just as the worker ran them."""

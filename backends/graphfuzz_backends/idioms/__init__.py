@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from graphfuzz_backends.backend import Backend
+from graphfuzz_backends.command import Command
 from graphfuzz_backends.cuda import OnnxRuntimeCuda
 from graphfuzz_backends.function import Function
-from graphfuzz_backends.idioms import function, onnxruntime, openvino, stages, tensorrt, tir, tvm
+from graphfuzz_backends.idioms import command, function, onnxruntime, openvino, stages, tensorrt, tir, tvm
 from graphfuzz_backends.idioms.calls import Calls, Use
 from graphfuzz_backends.onnxruntime import OnnxRuntime
 from graphfuzz_backends.openvino import OpenVino
@@ -15,6 +16,7 @@ from graphfuzz_backends.tvm import Tvm
 
 # By the very class, since a subclass or a copy may run its compiler in another way.
 _IDIOMS: dict[type[Backend], Callable[[Use], Calls | None]] = {
+    Command: command.calls,
     Function: function.calls,
     OnnxRuntime: onnxruntime.calls,
     OnnxRuntimeCuda: onnxruntime.calls_on_cuda,
@@ -25,7 +27,7 @@ _IDIOMS: dict[type[Backend], Callable[[Use], Calls | None]] = {
 }
 
 
-def calls_for(backend: Backend, use: Use) -> Calls:
+def calls_for(use: Use) -> Calls:
     """Where no idiom is known, or it cannot say this, the source of the backend's stages does."""
-    idiom = _IDIOMS.get(type(backend))
-    return (idiom and idiom(use)) or stages.calls(backend, use)
+    idiom = _IDIOMS.get(type(use.backend))
+    return (idiom and idiom(use)) or stages.calls(use)

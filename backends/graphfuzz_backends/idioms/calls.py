@@ -13,6 +13,7 @@ WIDTH = 110
 class Use:
     """One use of a compiler."""
 
+    backend: Any
     program: bytes
     level: str
     settings: Mapping[str, Any]
@@ -41,6 +42,7 @@ class Calls:
     build: Sequence[str]
     run: Sequence[str]  # they read a dict `inputs`
     output: Callable[[int], str] = field(default="outputs[{}]".format)  # after `run`: the nth, as an array
+    save: Sequence[str] = ()  # in place of `build`: they leave the optimized program in `optimized`
     definitions: str = ""
     program: str = ""  # source that defines it, where the language is Python itself
 

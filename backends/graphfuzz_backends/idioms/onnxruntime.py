@@ -28,7 +28,8 @@ def calls(use: Use, providers: Sequence[Any] = ("CPUExecutionProvider",)) -> Cal
     else:
         rest = ("options, " if options else "providers=") + literal(list(providers))
     build.append(f"{opening}{rest}{', disabled_optimizers=disabled' if use.cure else ''})")
-    plain = Calls(["import onnxruntime as ort"], [], build, ["outputs = session.run(None, inputs)"])
+    run = ["outputs = session.run(None, inputs)"]
+    plain = Calls(["import onnxruntime as ort"], [], build, run, save=_saving(use, options))
     return _with_ort_values(use, plain) if use.stage == "run" else plain
 
 
@@ -37,7 +38,19 @@ def calls_on_cuda(use: Use) -> Calls:
     plain = calls(use, [cuda, "CPUExecutionProvider"])
     preload = ['if hasattr(ort, "preload_dlls"):', "    ort.preload_dlls()"]
     loaded = 'assert "CUDAExecutionProvider" in session.get_providers(), "CUDA did not load"'
-    return replace(plain, build=[*preload, *plain.build, loaded])
+    return replace(plain, build=[*preload, *plain.build, loaded], save=())
+
+
+def _saving(use: Use, options: Sequence[str]) -> list[str]:
+    rest = 'options, ["CPUExecutionProvider"]' + (", disabled_optimizers=disabled" if use.cure else "")
+    return [
+        "options = ort.SessionOptions()",
+        *options,
+        'with tempfile.NamedTemporaryFile(suffix=".onnx") as saved:',
+        "    options.optimized_model_filepath = saved.name",
+        f"    ort.InferenceSession({use.name}.SerializeToString(), {rest})",
+        "    optimized = onnx.load(saved.name)",
+    ]
 
 
 def _setting(key: str, value: Any) -> str:

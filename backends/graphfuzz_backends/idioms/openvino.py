@@ -5,7 +5,7 @@ from graphfuzz_backends.idioms.calls import Calls, Use, literal
 
 def calls(use: Use) -> Calls:
     config = {"EXECUTION_MODE_HINT": "ACCURACY"}
-    config |= {"INFERENCE_NUM_THREADS": "1"} if use.is_delicate else {}
+    config |= {"INFERENCE_NUM_THREADS": "1"} if use.is_delicate or use.level == "snippets" else {}
     config |= {} if use.level == "snippets" else {"SNIPPETS_MODE": "DISABLE"}
     graph = use.model.graph
     read = {name for node in graph.node for name in node.input}

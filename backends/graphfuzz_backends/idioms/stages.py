@@ -2,7 +2,6 @@
 
 import re
 
-from graphfuzz_backends.backend import Backend
 from graphfuzz_backends.idioms.calls import Calls, Use, literal
 
 # What a stage may use without importing it, as in `repro.py`. An annotation needs no import.
@@ -13,7 +12,8 @@ _GIVEN = {
 }
 
 
-def calls(backend: Backend, use: Use) -> Calls:
+def calls(use: Use) -> Calls:
+    backend = use.backend
     source = "\n\n".join(filter(None, [backend.preamble(use.settings), backend.script().strip()]))
     imports = [line for pattern, line in _GIVEN.items() if re.search(pattern, source)]
     data = f"{use.name}.SerializeToString()" if backend.language == "onnx" else f"{use.name}.encode()"

@@ -34,7 +34,8 @@ def calls(use: Use) -> Calls | None:
             "plan = builder.build_serialized_network(network, config)",
             "if plan is None:",
             '    raise RuntimeError("the build failed")',
-            "engine = trt.Runtime(logger).deserialize_cuda_engine(plan)",
+            "runtime = trt.Runtime(logger)",
+            "engine = runtime.deserialize_cuda_engine(plan)",
             "context = engine.create_execution_context()",
         ],
         run=[

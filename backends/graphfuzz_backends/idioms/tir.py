@@ -8,6 +8,7 @@ from typing import Any
 from graphfuzz_backends.idioms.calls import Calls, Use, indented, literal, unless_disabled, wrapped
 from graphfuzz_backends.idioms.grids import with_grids
 from graphfuzz_backends.tir_steps import SPELL_STEPS, STOCK
+from graphfuzz_backends.tvm import SHOW_DIAGNOSTICS
 
 _NOTE = re.compile(r"(?m)^# (schedule|pass): (.*)\n")
 _NEEDED = """
@@ -24,6 +25,8 @@ def calls(use: Use) -> Calls | None:
     steps, passes = ([json.loads(x) for key, x in notes if key == kind] for kind in ("schedule", "pass"))
     imports = ["import tvm", "from tvm.script import tirx as T"]
     program = with_grids(_NOTE.sub("", text).strip())
+    if use.message.startswith("DiagnosticError"):
+        imports, program = [*imports, "import os"], f"{SHOW_DIAGNOSTICS}\n\n{program}"
     if use.stage == "import":
         return Calls(imports[1:], [], [], [], program=program)
     if use.level == "minimal":

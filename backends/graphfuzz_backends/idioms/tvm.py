@@ -5,7 +5,7 @@ from typing import Any
 
 from graphfuzz_backends import tvm_passes
 from graphfuzz_backends.idioms.calls import Calls, Use, indented, literal, unless_disabled, wrapped
-from graphfuzz_backends.tvm import OPTIONAL_PASSES
+from graphfuzz_backends.tvm import OPTIONAL_PASSES, SHOW_DIAGNOSTICS
 from graphfuzz_backends.tvm_passes import added_passes
 
 _EXTRA = """
@@ -23,6 +23,8 @@ def calls(use: Use) -> Calls | None:
         return None
     imports = ["from tvm.relax.frontend.onnx import from_onnx"]
     load = [f"module = from_onnx({use.name})"]
+    if use.message.startswith("DiagnosticError"):
+        imports, load = [*imports, "import os"], [SHOW_DIAGNOSTICS, *load]
     if use.stage == "import":
         return Calls(imports, load, [], [])
     options = {key: value for key, value in use.settings.items() if value is not None}

@@ -18,12 +18,12 @@ _REMARKS = ("producer_name", "producer_version", "doc_string", "metadata_props")
 _LONGEST = 12 * MOST  # characters
 
 
-def model_source(data: bytes, name: str) -> str:
+def model_source(data: bytes, name: str, raw_weights: bool = False) -> str:
     """Raises TooLong unless it gives that very model. Weights that text would spoil follow as arrays."""
     model = onnx.load_from_string(data)
     for remark in _REMARKS:
-        model.ClearField(remark)  # type: ignore[arg-type]
-    for is_apart in (_is_large, _is_large_or_spoilt, bool):
+        model.ClearField(remark)
+    for is_apart in (bool,) if raw_weights else (_is_large, _is_large_or_spoilt, bool):
         bare = deepcopy(model)
         del bare.graph.initializer[:]
         apart = [tensor for tensor in model.graph.initializer if is_apart(tensor)]
