@@ -18,7 +18,7 @@ from graphfuzz_backends import Backend
 
 _LONGEST_HANG = 30.0  # seconds
 _LEAST_PATIENCE = 120.0  # a script may compile more often than a case, and finds no caches
-_LONGEST_QUOTE = 200
+_SHORTEST_QUOTE, _LONGEST_QUOTE = 30, 200
 _CHECKING = ("testing", "unittest")  # the packages of numpy's, torch's and TVM's comparisons
 STILL_RUNNING = "it was still running"
 
@@ -102,4 +102,8 @@ def _raises_alike(log: str, result: Result, backend: Backend) -> bool:
     if not first_line:
         return bool(re.search(rf"(?m)\b{re.escape(kind)}:? ?$", log))
     starts = [found.start() for found in re.finditer(rf"\b{re.escape(kind)}: ", log)]
+    # A backend may put words of its own before the compiler's, and a short script has only those.
+    quoted = first_line.partition(": ")[2]
+    if kind in ("RuntimeError", "AssertionError") and len(quoted) >= _SHORTEST_QUOTE and quoted in log:
+        return True
     return (kind in log and first_line in log) or any(scrubbed(log[at:], log) == stated for at in starts)

@@ -42,7 +42,7 @@ class Failing:
         """Its short script is its repro.py, and switches a part off in a way of its own, which may not do."""
         return self.worker.backend.module == "torch"
 
-    def short(self, with_cure: bool = True) -> Reproduction | None:
+    def short(self, with_cure: bool = True, exact: bool = False) -> Reproduction | None:
         """With its repeats and earlier programs."""
         kind, earlier, culprit = self.kind, self.recurrence.earlier, self.culprit if with_cure else ()
         own = isinstance(kind, Reproducing) and kind.reproduction(
@@ -52,7 +52,7 @@ class Failing:
             return self.looped(replace(own, definitions=kind.replay(earlier) + own.definitions))
         if own and not earlier:
             return self.looped(own)
-        return written_from_calls(kind, self.case, self.result, culprit, self.recurrence, self.worker)
+        return written_from_calls(kind, self.case, self.result, culprit, self.recurrence, self.worker, exact)
 
     def looped(self, once: Reproduction) -> Reproduction:
         loop = f"for _ in range({self.recurrence.runs}):  # not every run fails\n"
@@ -118,5 +118,9 @@ def _short_script(failing: Failing) -> tuple[str, str]:
         found = None if is_broken else failing.short(with_cure=False)
     if not found:
         return "", ""
-    script = found.script()
-    return script, failing.why_not(SHORT, script)
+    doubt = failing.why_not(SHORT, found.script())
+    if doubt and not doubt.startswith(STILL_RUNNING) and not failing.is_against_eager:
+        exact = failing.short(bool(found.cure), exact=True)
+        if exact and exact != found and (not exact.cure or failing.passes(SHORT, exact.script(exact.cure))):
+            found, doubt = exact, failing.why_not(SHORT, exact.script())
+    return found.script(), doubt

@@ -31,7 +31,9 @@ def calls(use: Use) -> Calls | None:
     if use.stage != "run":
         return Calls(imports, load, build, [])
     runtime = onnxruntime.calls(replace(use, name="result", level="none", settings={}))
-    return replace(runtime, imports=[*imports, *runtime.imports], load=load, build=[*build, *runtime.build])
+    return replace(
+        runtime, imports=[*imports, *runtime.imports], load=load, build=[*build, *runtime.build], save=()
+    )
 
 
 def _call(use: Use, facts: dict[str, Any]) -> list[str]:
