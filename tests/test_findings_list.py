@@ -40,6 +40,7 @@ def summary():
         script=SCRIPT,
         script_runs={"repro.py": "", "minimal.py": "it died of a NameError"},
         pass_diff=f"--- before\n+++ after\n@@ -1 +1 @@\n-old {MARKUP}\n+new\n same",
+        diff_caption=f"Without `{MARKUP}`",
         stack=["innermost()", MARKUP],
         definitions={"MatMul": "https://example.com/MatMul", "Odd": "javascript:alert(1)"},
         platform={"cpu": "Some CPU (avx2)"},
@@ -115,6 +116,7 @@ def test_the_page_leads_with_severity_and_shows_all_of_a_finding(summary, browse
     detail = page.locator(".detail:visible")
     assert detail.locator("pre").first.inner_text() == f"the realistic detail {MARKUP}"
     assert detail.locator(".added, .removed").all_text_contents() == [f"-old {MARKUP}\n", "+new\n"]
+    assert detail.locator("p code", has_text="<img").inner_text() == MARKUP
     shown = detail.inner_text()
     for words in (summary.findings[0].severity_reason, "innermost()", "Some CPU (avx2)", "of a NameError"):
         assert words in shown
