@@ -31,7 +31,7 @@ class Measured:
     size: int
     verdict: str
     detail: str
-    level: str = ""  # the lowest at which it fails
+    level: str = ""  # the lowest at which it fails in this way
     disputed: bool = False
     culprit: list[str] = field(default_factory=list)
     other_cures: list[str] = field(default_factory=list)  # passes without any one of which it passes too

@@ -52,23 +52,25 @@ def load(folder: Path, replay: Replay) -> tuple[Kind[Any], Case]:
     return replay.kind(stored), in_turn(case, *others) if others else case
 
 
-def measure(folder: Path, replay: Replay) -> Measured:
+def measure(folder: Path, replay: Replay, level: str = "") -> Measured:
     (worker,) = replay.workers_for(replay.find_one(folder))
-    return measure_case(*load(folder, replay), worker)
+    return measure_case(*load(folder, replay), worker, level)
 
 
-def measure_case(kind: Kind[C], case: C, worker: Worker) -> Measured:
-    """The case is blamed at the lowest level that fails, and is not reduced any further."""
-    results, diagnosis = [], None
-    for level in worker.release.levels:
-        results.append(check(case, worker, level))
-        if results[-1].verdict.is_finding:
-            diagnosis = diagnose(kind, case, worker, level, seconds=0)
-            break
+def measure_case(kind: Kind[C], case: C, worker: Worker, level: str = "") -> Measured:
+    """It is not reduced any further. `level` is tried first, since a lower one may fail in another way."""
+    levels = sorted(worker.release.levels, key=lambda name: name != level)
+    diagnosis = next(filter(None, (diagnose(kind, case, worker, name, seconds=0) for name in levels)), None)
     if not diagnosis:
         raise InputError(f"the case does not fail on {worker.target.name} {worker.release.version}")
     result = diagnosis.result
-    place = _stage(diagnosis, worker), ", ".join(kind.describe(case)["operators"])
+    culprit, backend, stage = diagnosis.culprit, worker.backend, ""
+    if not culprit:
+        place = _stage(diagnosis, worker), ", ".join(kind.describe(case)["operators"])
+        stage = ": ".join(filter(None, place))
+    elif backend.judges_itself and not all(map(backend.can_disable, culprit)):  # it has named a stage
+        culprit, stage = [], " + ".join(culprit)
+    lowest = check(case, worker, worker.release.levels[0])  # a witness, if it passes
     is_crash = result.verdict == Verdict.CRASH  # the rule reads its whole message
     return Measured(
         release=result.version,
@@ -76,10 +78,10 @@ def measure_case(kind: Kind[C], case: C, worker: Worker) -> Measured:
         size=case.size,
         verdict=result.verdict.value,
         detail=result.detail if is_crash else result.detail.split("\n")[0][:_LONGEST_DETAIL],
-        disputed=with_second_opinion(case, results)[-1].disputed,
-        culprit=diagnosis.culprit,
+        disputed=with_second_opinion(case, [lowest, result])[-1].disputed,
+        culprit=culprit,
         other_cures=_other_cures(diagnosis, worker),
-        stage="" if diagnosis.culprit else ": ".join(filter(None, place)),
+        stage=stage,
         caveats=dict(realistic_form(kind, diagnosis, worker).caveats),
     )
 

@@ -95,7 +95,7 @@ def refresh(names: Sequence[str], root: Path = FAULTS) -> list[str]:
         with replaying(backend) as replay:
             for fault in cases:
                 try:
-                    measured = measure(root / fault.name, replay)
+                    measured = measure(root / fault.name, replay, fault.measured.level)
                 except InputError as error:
                     problems.append(f"{fault.name}: {error}")
                     continue
