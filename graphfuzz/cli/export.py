@@ -1,6 +1,7 @@
 """`graphfuzz export`"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from json import loads
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +16,10 @@ from graphfuzz.oracle.mode import Loading
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.report.terminal import say
 from graphfuzz.triage.blame import blame
+from graphfuzz.triage.diagnose import Diagnosis
+from graphfuzz.triage.investigate import Rate
 from graphfuzz.triage.scripts import Failing
+from graphfuzz.triage.title import title
 from graphfuzz.triage.upstream_test import UpstreamTest, upstream_test
 
 _REALISTIC = "realistic"
@@ -124,9 +128,9 @@ def _title(failing: Failing, record: dict[str, Any]) -> str:
     result = failing.result
     if record.get("is_titled") and (record["backend"], record["verdict"]) == (result.backend, result.verdict):
         return str(record["title"])
-    operators = ", ".join(failing.kind.describe(failing.case)["operators"]) or "this program"
-    blamed = f", blamed on {' and '.join(failing.culprit)}" if failing.culprit else ""
-    return f"{result.verdict.replace('-', ' ').capitalize()} for {operators}{blamed}."
+    kind, case = failing.kind, failing.case
+    diagnosis = Diagnosis(case, case, result, list(failing.culprit), "", kind.outline(case))
+    return title(kind, replace(diagnosis, recurrence=failing.recurrence), Rate(1, 1))
 
 
 def _seen(test: UpstreamTest, failing: Failing) -> list[str]:

@@ -102,8 +102,9 @@ def _from_general(failing: Failing) -> Reproduction:
 
 def _name(failing: Failing) -> str:
     operators = failing.kind.describe(failing.case)["operators"][:3]
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", " ".join(failing.culprit[:1]))
-    words = dict.fromkeys(re.findall(r"[a-z0-9]+", " ".join([spaced, *operators]).lower()))
+    names = " ".join([*failing.culprit[:1], *operators])
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", " ", names)
+    words = dict.fromkeys(re.findall(r"[a-z0-9]+", spaced.lower()))
     subject = "_".join(textwrap.shorten(" ".join(words), _LONGEST_NAME, placeholder="").split())
     return f"test_{subject or 'program'}_{_HOPES[failing.result.verdict]}"
 
