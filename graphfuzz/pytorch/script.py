@@ -74,7 +74,7 @@ def reproduction(
     elif difference:
         checks = ["expected, actual = run(model), run(compiled)", _comparison(difference)]
     else:
-        checks = ["run(model)  # eager has no trouble with it", "run(compiled)"]
+        checks = ["run(model)", "run(compiled)"]
     if result.verdict == Verdict.TIMEOUT:
         imports.append("import faulthandler")
         checks.insert(1, f"faulthandler.dump_traceback_later({worker.timeout:g}, exit=True)")
@@ -129,8 +129,7 @@ def _short_run(source: Source, result: Result, difference: Mapping[str, Any] | N
         rows = [f"({', '.join(call)}{',' * (len(call) == 1)})," for call in calls]
         lines += ["outputs = None"] * ("earlier" in seen)
         lines += ["for arguments in [", _indented(rows), "]:", _indented(steps)]
-    is_inference = not _trains(source.text) and re.search(r"nn\.|requires_grad|freezing", source.text)
-    decorator = "@torch.no_grad()\n" if is_inference else ""
+    decorator = "" if _trains(source.text) else "@torch.no_grad()\n"
     return f"{decorator}def run(function):\n{_indented([*lines, f'return {seen}'])}"
 
 
@@ -157,6 +156,7 @@ def script(case: ProgramCase, result: Result, worker: Worker) -> str:
             lines.append(f"faulthandler.dump_traceback_later({worker.timeout:g}, exit=True)")
         lines += ["actual = run(compiled)", _comparison(difference)] if difference else ["run(compiled)"]
     start = "".join(f"{line}\n" for line in dict.fromkeys([*imports, "import torch", _SEED]))
+    text = re.sub(r"(?m)^import torch\n", "", text)
     text = re.sub(r"(?s)\A(.*from __future__ [^\n]*\n)?", lambda found: found[0] + start, text)
     return "\n\n\n".join([text.rstrip(), _run(case, result, difference), "\n".join(lines)]) + "\n"
 
