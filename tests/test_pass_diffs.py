@@ -124,6 +124,14 @@ def test_torch_is_shown_without_and_with_a_part(worker, part, added):
     assert added in sides.after and sides.before != sides.after
 
 
+@pytest.mark.xdist_group("programs")
+def test_a_stage_that_changes_nothing_is_shown_against_an_earlier_form(worker):
+    text = "import torch\ndef model(x):\n    return x.sin()\ndef inputs():\n    return [(torch.ones(2),)]\n"
+    program = ProgramCase(text).program("program")
+    (sides,), _ = worker("torch-program").sides(program, "inductor-passes", ["Inductor's graph passes"], [])
+    assert sides.old_label == "Dynamo's FX graph" and "aten.sin" in sides.after
+
+
 def test_only_documented_torch_operators_are_linked():
     body = "F.relu(x.unfold(0, 1, 1)) + torch.special.entr(torch.ops.aten.sin(x))"
     docs = "https://docs.pytorch.org/docs/stable"

@@ -167,7 +167,8 @@ def _both_ways(names: Sequence[str], first: str, cured: _Forms, usual: _Forms) -
 
 
 def _across(name: str, form: str, usual: _Forms) -> Sides:
-    earlier = next(other for other in reversed(_FORMS[: _FORMS.index(form)]) if usual[other])
+    forms = reversed(_FORMS[: _FORMS.index(form)])
+    earlier = next(other for other in forms if usual[other] not in ("", usual[form]))
     if usual[form]:
         caption = f"{_capital(earlier)} against {form}: before and after the stage that `{name}` belongs to."
         return Sides(caption, earlier, form, usual[earlier], usual[form])
