@@ -17,7 +17,7 @@ from graphfuzz.oracle.mode import Loading
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis, diagnose
-from graphfuzz.triage.document import _stage
+from graphfuzz.triage.document import stage_of
 from graphfuzz.triage.realistic import realistic_form
 
 _LONGEST_DETAIL = 200
@@ -66,7 +66,7 @@ def measure_case(kind: Kind[C], case: C, worker: Worker, level: str = "") -> Mea
     result = diagnosis.result
     culprit, backend, stage = diagnosis.culprit, worker.backend, ""
     if not culprit:
-        place = _stage(diagnosis, worker), ", ".join(kind.describe(case)["operators"])
+        place = stage_of(diagnosis, worker), ", ".join(kind.describe(case)["operators"])
         stage = ": ".join(filter(None, place))
     elif backend.judges_itself and not all(map(backend.can_disable, culprit)):  # it has named a stage
         culprit, stage = [], " + ".join(culprit)

@@ -27,9 +27,9 @@ def printed(campaign):
 
 
 def holds(new, old):
-    """Keys may be added, but none may go or change."""
+    """Keys may be added, but none may go or change. Only a title may be put in better words."""
     if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
+        return all(key in new and (key == "title" or holds(new[key], value)) for key, value in old.items())
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == old
@@ -43,6 +43,8 @@ def finding_in(folder):
 def test_a_campaign_opens(cli, campaign):
     then, ran = printed(campaign), cli("report", campaign, "--json", "--html", "page", "--junit", "xml")
     assert holds(ran.json, then)
+    for finding in ran.json["findings"]:
+        assert finding["severity"] in ("medium", "low") and not re.search(r"\b[NT]\b", finding["title"])
     assert ran.status == (0 if campaign == "einsum" else 1)
     ids = [finding["id"] for finding in then["findings"]]
     assert all(name in Path("page").read_text() and name in cli("report", campaign).out for name in ids)

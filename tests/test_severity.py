@@ -12,8 +12,8 @@ from graphfuzz.oracle.mode import Loading
 from graphfuzz.report.bug_report import finding_files
 from graphfuzz.triage.document import triage
 from graphfuzz.triage.finding import Finding, worst_first
+from graphfuzz.triage.gist import gist
 from graphfuzz.triage.severity import rank
-from graphfuzz.triage.title import gist
 from support import TESTS
 
 FAULTS = TESTS.parent / "faults/onnxruntime"

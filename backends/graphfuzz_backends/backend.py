@@ -61,6 +61,7 @@ class Backend:
     levels: ClassVar[tuple[str, ...]]  # from the least optimized to the most
     rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
     opt_in_levels: ClassVar[tuple[str, ...]] = ()  # those with passes that do not run by default
+    realistic_levels: ClassVar[dict[str, str]] = {}  # for a level that nobody uses, the one that people do
     rare_weight: ClassVar[float] = 0.3
     second_level_share: ClassVar[float] = 1.0  # of a campaign's cases, which run at another level too
     main_level: ClassVar[str] = ""  # at which a campaign runs every case, if not the highest

@@ -166,6 +166,7 @@ class Tir(Tvm):
     levels = ("minimal", "mutated", "mutated-O3", "mutated-c")
     main_level, takes_options = "mutated", False
     rare_levels, rare_weight = ("minimal", "mutated-O3", "mutated-c"), 0.12  # type: ignore[assignment]
+    realistic_levels = dict.fromkeys(("minimal", "mutated"), "mutated-O3")
     timeout = 60.0
     declines = (r"^NotImplementedError",)  # type: ignore[assignment]
     places = (r"(\S+) leaves ill-formed IR",)  # type: ignore[assignment]

@@ -39,8 +39,8 @@ def find_named(words: Sequence[str]) -> list[Named]:
         if not os.path.exists(word):
             if not campaign or "/" in word:
                 raise InputError(f"{word}: no such folder. For an id, name its campaign first")
-            night, is_used = read(campaign), True
-            named.append(Named(_by_id(night, word), night))
+            is_used = True
+            named.append(Named(_by_id(read(campaign), word), read(campaign)))
         elif folder := _finding_of(Path(word)):
             finding = _stored_in(folder)
             home = folder.resolve().parent

@@ -78,7 +78,7 @@ def read_night(path: Path, known: Sequence[Known] | None = None, carried: Sequen
 def _source(store: Store, summary: Summary) -> Source:
     settings, versions = store.get("settings", {}), store.get("versions", {})
     # Every release has written the timeline's first point, with a time to the nanosecond, and kept it.
-    birthmark = json.dumps(summary.timeline[:1] or [summary.seed, summary.seconds])
+    birthmark = json.dumps(summary.timeline[:1] or (summary.seed, summary.seconds))
     return Source(
         key=hashlib.sha256(birthmark.encode()).hexdigest()[:12],
         path=str(summary.path.resolve()),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from graphfuzz.campaign.tasks import FailingCase
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.triage.finding import LOG_FILE, Finding
+from graphfuzz.triage.gist import gist
 from graphfuzz.triage.signature import UNREDUCED, VERSION
-from graphfuzz.triage.title import gist
 
 
 @dataclass

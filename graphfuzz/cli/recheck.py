@@ -137,7 +137,7 @@ def _judged(finding: Finding, replay: Replay, stored: Stored, worker: Worker) ->
     """It is gone if its case passes at its level, and none of its cases fails at any."""
     compiler = worker.backend.tool or f"{worker.target.name} {worker.release.version}"
     home = Path(finding.path)
-    own: list[Result] = []
+    own: Sequence[Result] = []
     passed = 0
     for folder in (home, *home.glob("realistic"), *sorted(home.glob(f"{VARIANTS}/[0-9]*"))):
         results = _results(replay, stored if folder == home else replay.find_one(folder), stored, worker)

@@ -17,6 +17,7 @@ Caveats = dict[str, str]  # the words for each, and its kind
 
 SCALAR, EMPTY = "a scalar", "an empty tensor"
 SPECIAL, EXTREME = "NaN, an infinity or a subnormal", "extreme values"
+OPTION = "the option "
 ORDINARY_TYPES = ("float32", "int8", "uint8", "int32", "int64", "bool")
 _UNUSUAL_TYPES = ("float16", "float64", "int4", "uint4")
 _TYPE = re.compile(r"\b(?:b?float\d+\w*|u?int\d+|complex\d+|double(?=[\[ ]))")
@@ -33,8 +34,8 @@ def unusual(**found: object) -> Caveats:
     return {words[name]: Caveat.UNUSUAL for name, holds in found.items() if holds}
 
 
-def of_options(names: Iterable[str]) -> Caveats:
-    return {f"the option {name}": Caveat.OPT_IN for name in names}
+def of_options(names: Iterable[str], kind: Caveat = Caveat.OPT_IN) -> Caveats:
+    return {OPTION + name: kind for name in names}
 
 
 def in_text(text: str) -> Caveats:

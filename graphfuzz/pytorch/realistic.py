@@ -30,7 +30,9 @@ def caveats(case: ProgramCase, calls: Sequence[Mapping[str, Any]]) -> Caveats:
         scalar=tensors and all(value["shape"] == [] for value in tensors),
         special="NaN or infinity" in circumstances(case),
     )
-    return found | of_options((case.source.options.get("options") or ()) if case.source else ())
+    given = case.source.options if case.source else {}
+    popular = (name for name in ("dynamic", "fullgraph") if given.get(name))
+    return found | of_options(popular, Caveat.UNUSUAL) | of_options(given.get("options") or ())
 
 
 def ordinary_shapes(source: Source, inspect: Inspect) -> Iterator[Source]:

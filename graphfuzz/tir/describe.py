@@ -52,9 +52,8 @@ def subject(case: TirCase) -> str:
 
 
 def caveats(case: TirCase) -> Caveats:
-    stock = {name for name, _ in lowering.stock_passes()}
-    needs = [f"the pass {name}" for name in sorted(_optional_passes(case) - stock)]
-    needs += [f"the option {key} of {name}" for name, options in case.source.passes for key in options]
+    is_stock = list(case.source.passes) == lowering.stock_passes()
+    needs = [] if is_stock else ["a list of passes other than that of tvm.compile"]
     return in_text(describe(case)["text"]) | dict.fromkeys(needs, Caveat.OPT_IN)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from random import Random
 
@@ -78,7 +78,7 @@ class TirKind:
         return describe.caveats(case)
 
     def realistic_edits(self, case: TirCase, worker: Worker) -> Sequence[shrink.Edit]:
-        return []
+        return [partial(TirCase, Source(case.func, case.source.steps), case.inputs)]
 
     def restated(self, case: TirCase, result: Result) -> TirCase | None:
         """With the passes of `tvm.compile`, which need no listing. But it does not report ill-formed IR."""

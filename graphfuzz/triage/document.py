@@ -12,6 +12,7 @@ import numpy as np
 from graphfuzz.oracle.check import Result, check, with_second_opinion
 from graphfuzz.oracle.judge import judge, other_zeros, wrong_elements
 from graphfuzz.oracle.kind import C, Kind
+from graphfuzz.oracle.phrases import listed
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.history import PastRun
 from graphfuzz.sandbox.target import RELEASE
@@ -80,7 +81,6 @@ def document(
     lead = realistic_form(kind, replace(diagnosis, result=result), worker)
     shown = replace(diagnosis, case=lead.case, result=lead.result)
     written = scripts(kind, lead.case, lead.result, diagnosis.culprit, recurrence, worker)
-
     blamed = [worker.backend.tool] if worker.backend.tool else diagnosis.culprit
     diff = pass_diff(lead.case, worker, lead.result, blamed)
     finding = Finding(
@@ -92,7 +92,7 @@ def document(
         title=title(kind, shown, rate),
         caveats=lead.caveats,
         culprit=diagnosis.culprit,
-        stage="" if diagnosis.culprit else _stage(diagnosis, worker),
+        stage="" if diagnosis.culprit else stage_of(diagnosis, worker),
         operators=description["operators"],
         nodes=case.size,
         original_nodes=diagnosis.original.size,
@@ -147,8 +147,12 @@ def full_log(result: Result) -> bytes:
 def _cure(diagnosis: Diagnosis[C], worker: Worker) -> str:
     """Only what was tried."""
     case, level, recurrence = diagnosis.case, diagnosis.result.level, diagnosis.recurrence
-    if diagnosis.culprit:
-        return worker.backend.cure(diagnosis.culprit)
+    if culprit := diagnosis.culprit:
+        can_try = not worker.backend.judges_itself and set(culprit) <= set(worker.optional_passes(level))
+        if can_try and not (verdict := check(case, worker, level, culprit).verdict).is_judged:
+            names = listed(f"`{name}`" for name in culprit)
+            return f"With {names} disabled the failure goes away, but the verdict is then `{verdict}`."
+        return worker.backend.cure(culprit)
     if worker.backend.tool:
         runtime = f"{worker.backend.module}, with optimization off,"
         return f"{runtime} runs the original model right. The fault comes with `{worker.backend.tool}`."
@@ -163,7 +167,7 @@ def _cure(diagnosis: Diagnosis[C], worker: Worker) -> str:
     return f"It passes {disabled}, but no few of them could be singled out."
 
 
-def _stage(diagnosis: Diagnosis[C], worker: Worker) -> str:
+def stage_of(diagnosis: Diagnosis[C], worker: Worker) -> str:
     result = diagnosis.result
     if diagnosis.engines or diagnosis.outline == ANY_PROGRAM:
         return "".join(diagnosis.engines) or "the state of the process"

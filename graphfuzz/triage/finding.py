@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
-from graphfuzz.triage.severity import Rank, inferred_caveats, rank
+from graphfuzz.triage.older import inferred
+from graphfuzz.triage.severity import Rank, rank
 
 FORMAT = 1  # of finding.json
 LOG_FILE = "log.txt"
@@ -14,6 +15,18 @@ _PRINTED = """
     detail disputed reproduced attempts mode oracle options stack earlier reduced imported
     signature_version alias_ids severity severity_reason status note link releases duplicate_of seen_in
 """
+_ELSEWHERE = {
+    "hits",
+    "variants",
+    "aliases",
+    "path",
+    "status",
+    "note",
+    "link",
+    "releases",
+    "duplicate_of",
+    "seen_in",
+}
 
 
 def finding_id(backend: str, signature: str) -> str:
@@ -125,19 +138,8 @@ class Finding:
         return {key: getattr(self, key) for key in _PRINTED.split()}
 
     def to_record(self) -> dict[str, Any]:
-        """What is stored. Hits and variants are kept elsewhere, and a folder may move."""
-        elsewhere: tuple[str, ...] = (
-            "hits",
-            "variants",
-            "aliases",
-            "path",
-            "status",
-            "note",
-            "link",
-            "releases",
-        )
-        elsewhere += ("duplicate_of", "seen_in")
-        record = {key: value for key, value in asdict(self).items() if key not in elsewhere}
+        """What is stored. Hits, variants and marks are kept elsewhere, and a folder may move."""
+        record = {key: value for key, value in asdict(self).items() if key not in _ELSEWHERE}
         return {
             "format": FORMAT,
             "id": self.id,
@@ -148,8 +150,8 @@ class Finding:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        record = record if "caveats" in record else record | {"caveats": inferred_caveats(record)}
-        return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
+        finding = cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
+        return finding if "caveats" in record else replace(finding, **inferred(vars(finding)))
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:

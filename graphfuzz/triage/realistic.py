@@ -13,6 +13,7 @@ from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis
 from graphfuzz.triage.reduce import reduce
 from graphfuzz.triage.signature import UNREDUCED
+from graphfuzz.triage.steps import announce
 from graphfuzz.triage.symptom import symptom
 
 _MOST_TRIES, _REDUCE_SECONDS = 8, 20
@@ -26,16 +27,19 @@ class Form(NamedTuple, Generic[C]):
 
 def realistic_form(kind: Kind[C], diagnosis: Diagnosis[C], worker: Worker) -> Form[C]:
     """The case with the fewest caveats that still shows the fault. It may be the diagnosis's own."""
+    announce("trying a realistic form")
     form = Form(diagnosis.case, diagnosis.result, kind.caveats(diagnosis.case, worker))
     if diagnosis.outline != UNREDUCED and form.result.verdict != Verdict.TIMEOUT:  # each try would hang too
         with worker.trials.shortcuts():
             form = _plainest(kind, form, diagnosis, worker)
             form = _from_the_original(kind, form, diagnosis, worker) or form
+    announce("writing up")
     return form._replace(caveats=form.caveats | _of_the_run(diagnosis, worker))
 
 
 def _plainest(kind: Kind[C], form: Form[C], diagnosis: Diagnosis[C], worker: Worker) -> Form[C]:
-    level, recurrence, tries = diagnosis.result.level, diagnosis.recurrence, 0
+    level = worker.backend.realistic_levels.get(diagnosis.result.level, diagnosis.result.level)
+    recurrence, tries = diagnosis.recurrence, 0
     edits = list(kind.realistic_edits(form.case, worker)) if form.caveats else []
     while edits and tries < _MOST_TRIES:
         case = edits.pop(0)()

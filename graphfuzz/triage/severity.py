@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from graphfuzz.oracle.caveats import Caveat, Caveats, in_text, of_checks, of_level, of_options
+from graphfuzz.oracle.caveats import OPTION, Caveat
 from graphfuzz.oracle.phrases import listed
 from graphfuzz.oracle.verdict import Verdict
-from graphfuzz.sandbox.target import known_targets
 
 SEVERITIES = HIGH, MEDIUM, LOW = "high", "medium", "low"
 _SILENT, _MEMORY = "a silent wrong result", "a memory error"
@@ -24,9 +22,6 @@ _HARMS = {  # the worst first
 _MEMORY_SIGNS = re.compile(
     r"SIGSEGV|SIGBUS|Sanitizer|free\(\)|malloc|munmap|double free|corrupt|stack smashing|< this->size\(\)"
 )
-
-
-_built_in = cache(known_targets)
 
 
 class Rank(NamedTuple):
@@ -53,18 +48,7 @@ def rank(verdict: str, detail: str, caveats: Mapping[str, str], disputed: bool =
 def _reason(harm: str, caveats: Mapping[str, str]) -> str:
     remarks = [words for words, kind in caveats.items() if kind in (Caveat.DELIBERATE, Caveat.DOUBTFUL)]
     needs = [words for words in caveats if words not in remarks]
-    by_default = "" if Caveat.OPT_IN in caveats.values() else " under default options"
+    is_optional = Caveat.OPT_IN in caveats.values() or any(words.startswith(OPTION) for words in caveats)
+    by_default = "" if is_optional else " under default options"
     where = f", seen only with {listed(needs)}" if needs else ", with ordinary types, shapes and values"
     return "; ".join([f"{harm.capitalize()}{by_default}{where}", *remarks]) + "."
-
-
-def inferred_caveats(record: Mapping[str, Any]) -> Caveats:
-    """Of a finding that an earlier release stored, from its text. No other form of it was tried."""
-    found, options = in_text(record["text"]), list(record.get("options", ()))
-    if target := _built_in().get(record["backend"]):
-        backend = target.backend
-        options = [key for key in options if key != backend.thread_option]
-        found |= {} if options else of_level(record["level"], backend.opt_in_levels)
-        if record["verdict"] == Verdict.ERROR and not record["culprit"] and record["nodes"] == 1:
-            found |= of_checks(backend.operator_checks, f"{record['log']}\n{record['detail']}")
-    return found | of_options(options)

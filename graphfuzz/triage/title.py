@@ -1,12 +1,12 @@
 """A finding's title, as a person would write it: who does what to which program."""
 
 import re
-import textwrap
 
 from graphfuzz.oracle.check import SELF_MADE, Result
 from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.verdict import SIGN, Verdict
 from graphfuzz.triage.diagnose import Diagnosis
+from graphfuzz.triage.gist import gist
 from graphfuzz.triage.investigate import Rate
 from graphfuzz.triage.signature import ANY_PROGRAM, UNREDUCED
 
@@ -25,20 +25,6 @@ _DEEDS = {
     Verdict.CRASH: "crashes on",
     Verdict.ERROR: "fails on",
 }
-_NOISE = [  # what a reader skips; the values in a message stay
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)', r"\1"),
-        (r"(?:\S*/)?[\w+-]+\.(?:cc|h|cpp|hpp):\d+(?::\d+)?:? ", ""),
-        (r"\b(?:constexpr|virtual|static) [^\n]*?\]: (?=Assertion)", ""),
-        (r"^(?:const )?\S+ onnxruntime::\S+\(.*?\[with .*?\] ", ""),
-        (r"^(?:\w+Error: )(?=Check failed|\w+Error: )|^killed by |^RuntimeError: |Type Error: ", ""),
-        (r"Check failed: .*? is false: +(?:: )?(?=\w)", ""),
-        (r"This is an invalid model\. (?:In Node, .*? , Error |Error: )?|Node \([^)]*\) Op \(\w+\) ", ""),
-        (r"\[\w+InferenceError\] |\(op_type:[^)]*\): ", ""),
-    )
-]
-_MESSAGE_LENGTH = 96
 
 
 def title(kind: Kind[C], diagnosis: Diagnosis[C], rate: Rate) -> str:
@@ -59,17 +45,6 @@ def title(kind: Kind[C], diagnosis: Diagnosis[C], rate: Rate) -> str:
     message = gist(outcome.message if is_whole else outcome.bare_message) or gist(outcome.message)
     reason = "" if is_whole or outcome.reason in outcome.bare_message else gist(outcome.reason)
     return ": ".join(filter(None, [words, reason or message]))
-
-
-def gist(message: str) -> str:
-    """The telling part of a message, in its own words."""
-    lines = [line for line in message.splitlines() if line.strip()]
-    text = " ".join(lines[:2]) if lines and lines[0].rstrip().endswith(":") else "".join(lines[:1])
-    for pattern, replacement in _NOISE:
-        text = pattern.sub(replacement, text)
-    sentence = re.match(r".{30,}?(?=\. +[A-Z])|.*", text.strip())
-    lines = textwrap.wrap(sentence[0] if sentence else "", _MESSAGE_LENGTH)
-    return "".join(lines[:1]).strip(" :") + (" ..." if lines[1:] else "")
 
 
 def _who(diagnosis: Diagnosis[C]) -> str:
