@@ -24,5 +24,5 @@ lint: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt --no-deps --retries 1 $(TORCH_INDEX:%=--extra-index-url %) torch
-	$(BIN)/pip install -q -c constraints.txt -e '.[tvm,openvino,ray,sparse,dev]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[tvm,openvino,iree,xla,ray,sparse,dev]'
 	touch $@
