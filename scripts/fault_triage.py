@@ -19,6 +19,7 @@ from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis, diagnose
 from graphfuzz.triage.document import stage_of
 from graphfuzz.triage.realistic import realistic_form
+from graphfuzz_backends.backend import listed_name
 
 _LONGEST_DETAIL = 200
 _CASE_FILES = """
@@ -35,6 +36,17 @@ def identify(folder: Path) -> tuple[str, Signature]:
         return re.split("[@:]", record["backend"])[0], signature
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{folder / FINDING_FILE} is damaged") from None
+
+
+def home_of(folder: Path, backend: str, root: Path) -> str:
+    """The corpus's folder for a finding: the name that its backend is listed as, such as `tvm-tir`.
+
+    The plain name serves if that folder has cases of this kind already.
+    """
+    with replaying(backend) as replay:
+        stored = replay.find_one(folder)
+        (target,) = replay.targets_for(stored)
+    return backend if any(root.glob(f"{backend}/*/{stored.file.name}")) else listed_name(type(target.backend))
 
 
 def case_files(folder: Path) -> list[Path]:

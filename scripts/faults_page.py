@@ -16,12 +16,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from graphfuzz.errors import InputError
 
-_HEADINGS = {
-    "onnxruntime": "ONNX Runtime",
-    "tvm": "TVM",
-    "tvm-tir": "TVM's low-level passes",
-    "torch": "PyTorch programs",
-}
+_HEADING_FILE = "heading.txt"
 _KNOWN_HEADER = (
     "# The cases of docs/faults.md. scripts/faults_page.py writes this from each one's fault.toml.\n"
 )
@@ -31,7 +26,8 @@ def generated(root: Path = FAULTS) -> dict[Path, str]:
     """What each file should hold. That includes the records, whose severity follows from the rule."""
     faults = read_faults(root)
     records = {root / fault.name / RECORD: fault.text() for fault in faults}
-    return records | {root / "known.toml": _known(faults), root.parent / "docs/faults.md": _page(faults)}
+    page = root.parent / "docs/faults.md"
+    return records | {root / "known.toml": _known(faults), page: _page(faults, root)}
 
 
 def write(root: Path = FAULTS) -> None:
@@ -48,7 +44,7 @@ def _known(faults: Sequence[Fault]) -> str:
     return "\n".join([_KNOWN_HEADER, *(toml_table("[[known]]", entry) for entry in entries)])
 
 
-def _page(faults: Sequence[Fault]) -> str:
+def _page(faults: Sequence[Fault], root: Path) -> str:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         undefined=StrictUndefined,
@@ -57,18 +53,19 @@ def _page(faults: Sequence[Fault]) -> str:
     )
     environment.filters["median"] = lambda sizes: f"{median(list(sizes) or [0]):g}"
     environment.filters["cell"] = lambda text: " ".join(text.split()).replace("|", r"\|")
-    order = dict.fromkeys([*_HEADINGS, *sorted(fault.backend for fault in faults)])
-    backends = {name: cases for name in order if (cases := [f for f in faults if f.backend == name])}
-    return environment.get_template("faults.md.j2").render(backends=backends, headings=_HEADINGS)
+    names = sorted({fault.backend for fault in faults})
+    backends = {name: [fault for fault in faults if fault.backend == name] for name in names}
+    headings = {file.parent.name: file.read_text("utf-8").strip() for file in root.glob(f"*/{_HEADING_FILE}")}
+    return environment.get_template("faults.md.j2").render(backends=backends, headings=headings)
 
 
 def add(folder: Path, case: str, sentence: str, root: Path = FAULTS) -> None:
-    from fault_triage import case_files, identify, measure, replaying  # they take seconds to import
+    from fault_triage import case_files, home_of, identify, measure, replaying  # slow to import
 
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", case):
         raise InputError(f"{case!r} is not a name for a case: use small letters, digits and hyphens")
     backend, signature = identify(folder)
-    name = f"{backend}/{case}"
+    name = f"{home_of(folder, backend, root)}/{case}"
     for other in read_faults(root):
         if other.name == name or signature.text in (known.text for known in other.signatures):
             raise InputError(f"the corpus has this name or this signature already, in {other.name}")
