@@ -16,14 +16,17 @@ from graphfuzz.graph.evaluate.cell import UNKNOWN
 from graphfuzz.graph.evaluate.expected import ExpectedOutputs, InTurn
 from graphfuzz.graph.evaluate.liberties import LenientOutputs
 from graphfuzz.graph.evaluate.run import Run
+from graphfuzz.graph.evaluate.subnormals import without_subnormals
 from graphfuzz.graph.formats.arrays import CERTAIN, UNCERTAIN
 from graphfuzz.graph.formats.external import as_inputs, left_outside
+from graphfuzz.graph.formats.jax_source import jax_program
 from graphfuzz.graph.formats.protobuf import passes_checker, write_model
 from graphfuzz.graph.generate.options import feature, refinements
 from graphfuzz.oracle.check import Untranslatable
 from graphfuzz.oracle.judge import Expected
 from graphfuzz.sandbox.options import CaseOptions
 from graphfuzz.sandbox.outcome import TOO_LARGE, ExternalData, Outcome, Program
+from graphfuzz_backends.xla import FLUSHED_SUBNORMALS
 
 
 class GraphCase:
@@ -72,7 +75,10 @@ class GraphCase:
 
     def allowing(self, liberties: Collection[str]) -> Self:
         if (names := frozenset(liberties)) not in self._lenient:
-            self._lenient[names] = LenientOutputs(self._exact, names)
+            exact = self._exact
+            if FLUSHED_SUBNORMALS in names and (run := without_subnormals(self.run)) is not self.run:
+                exact = ExpectedOutputs(run)
+            self._lenient[names] = LenientOutputs(exact, names)
         case = copy(self)
         case.outputs, case.later = self._lenient[names], [other.allowing(names) for other in self.later]
         return case
@@ -109,11 +115,15 @@ class GraphCase:
             return replace(program, feeds_initializer=True) if feeds_initializer else program
         if self.beside:
             raise Untranslatable(TOO_LARGE)
-        if language != "torch":
+        if language not in ("torch", "jax"):
             raise Untranslatable("it takes no ONNX models")
         if self.later:
-            raise Untranslatable("graphfuzz writes torch programs for one set of inputs only")
-        return replace(self._torch_program, settings=self.options)
+            raise Untranslatable(f"graphfuzz writes {language} programs for one set of inputs only")
+        return replace(self._jax_program if language == "jax" else self._torch_program, settings=self.options)
+
+    @cached_property
+    def _jax_program(self) -> Program:
+        return jax_program(self.run)
 
     @cached_property
     def _torch_program(self) -> Program:

@@ -20,6 +20,7 @@ from graphfuzz.graph.edit.editing import Edit
 from graphfuzz.graph.edit.in_step import in_step, shrink_later_sizes
 from graphfuzz.graph.edit.special_values import ordinary_values
 from graphfuzz.graph.evaluate.losses import has_bounded_losses
+from graphfuzz.graph.formats.jax_source import WRITTEN_OPERATORS
 from graphfuzz.graph.formats.protobuf import passes_checker
 from graphfuzz.graph.formats.torch_script import torch_reproduction
 from graphfuzz.graph.generate.options import Generation
@@ -183,6 +184,8 @@ def _suited(options: Generation, workers: Sequence[Worker]) -> Generation:
     menu = options.menu.within(frozenset.intersection(*(frozenset(w.backend.namespaces) for w in workers)))
     for imported in filter(None, (worker.release.operators for worker in workers)):
         menu = menu.of_types(frozenset(imported))
+    if any(worker.backend.language == "jax" for worker in workers):
+        menu = menu.of_types(WRITTEN_OPERATORS)
     if declined := frozenset(name for worker in workers for name in worker.backend.declined_dtypes):
         menu = menu.without_dtypes(declined)
     return replace(
