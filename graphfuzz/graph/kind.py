@@ -195,6 +195,7 @@ def _suited(options: Generation, workers: Sequence[Worker]) -> Generation:
         feeds_initializers=all(worker.backend.feeds_initializers for worker in workers),
         max_opset=min(worker.release.max_opset for worker in workers),
         static=any(worker.backend.language != "onnx" for worker in workers),
+        traced=all(worker.backend.language != "torch" for worker in workers),
     )
 
 

@@ -37,6 +37,7 @@ _OTHER_ORACLES = {
 class GraphMode(Mode):
     name = "graph"
     languages = ("onnx", "torch")
+    on_request = ("jax",)
     choices = {
         "oracles": ("reference", "equivalent", "repeat", "gradient", "resources"),
         "operators": OPERATOR_NAMES,

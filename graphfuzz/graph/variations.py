@@ -33,7 +33,7 @@ def varied(case: GraphCase, g: Draft, values: Generator, scale: float = 1) -> Gr
     """`scale` lessens what a child mostly has from its parent."""
     options = g.options
     shares = _WIDE if options.wide else _PLAIN
-    if options.static or options.large:
+    if options.large or (options.static and (options.tiled or not options.traced)):
         return case
     if options.tiled:
         return in_turn(case, *[case] * _REPEATS)
@@ -43,11 +43,13 @@ def varied(case: GraphCase, g: Draft, values: Generator, scale: float = 1) -> Gr
     stem = case
     overriding = partial(with_overridden_initializers, feeds=options.feeds_initializers)
     outlining = with_functions if options.functions else with_namesake
-    for feature in (outlining, overriding, with_awkward_names) if options.wide else ():
+    for feature in (outlining, overriding, with_awkward_names) if options.wide and not options.static else ():
         case = (g.chance(_FEATURE_SHARE) and feature(case, g.random)) or case
     if g.chance(shares.special):
         case = with_special_values(case, g.random, values) or case
-    elif g.chance(_RESIZED_SHARE if options.wide and case.graph.is_symbolic else scale * shares.symbolic):
+    elif not options.static and g.chance(
+        _RESIZED_SHARE if options.wide and case.graph.is_symbolic else scale * shares.symbolic
+    ):
         resized = with_symbolic_dims(case, g.random, values)
         if not resized and g.chance(_SOLVER_SHARE):
             resized = with_symbolic_dims(case, g.random, values, g.solver_context)

@@ -6,13 +6,24 @@ from graphfuzz_backends.backend import Backend
 from graphfuzz_backends.command import Command
 from graphfuzz_backends.cuda import OnnxRuntimeCuda
 from graphfuzz_backends.function import Function
-from graphfuzz_backends.idioms import command, function, onnxruntime, openvino, stages, tensorrt, tir, tvm
+from graphfuzz_backends.idioms import (
+    command,
+    function,
+    onnxruntime,
+    openvino,
+    stages,
+    tensorrt,
+    tir,
+    tvm,
+    xla,
+)
 from graphfuzz_backends.idioms.calls import Calls, Use
 from graphfuzz_backends.onnxruntime import OnnxRuntime
 from graphfuzz_backends.openvino import OpenVino
 from graphfuzz_backends.tensorrt import TensorRt
 from graphfuzz_backends.tir import Tir
 from graphfuzz_backends.tvm import Tvm
+from graphfuzz_backends.xla import Xla
 
 # By the very class, since a subclass or a copy may run its compiler in another way.
 _IDIOMS: dict[type[Backend], Callable[[Use], Calls | None]] = {
@@ -24,6 +35,7 @@ _IDIOMS: dict[type[Backend], Callable[[Use], Calls | None]] = {
     TensorRt: tensorrt.calls,
     Tir: tir.calls,
     Tvm: tvm.calls,
+    Xla: xla.calls,
 }
 
 

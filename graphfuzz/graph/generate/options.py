@@ -136,3 +136,4 @@ class Generation:
     large: bool = False  # tensors big enough to be timed
     tiled: bool = False  # tensors of up to a million whole numbers
     static: bool = False  # no control flow and no symbolic dims, which torch programs cannot hold
+    traced: bool = False  # though static, it may have control flow and special values, as JAX programs can

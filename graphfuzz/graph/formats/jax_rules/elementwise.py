@@ -10,9 +10,20 @@ from graphfuzz_operators.dtypes import FLOATS, LIMITS
 _SAME_NAME = "Abs Sign Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh Tanh IsNaN"
 _INVERSES = "Asin Acos Atan Asinh Acosh Atanh"
 _INFIX = {
-    "Add": "+", "Sub": "-", "Mul": "*", "Equal": "==", "Greater": ">", "Less": "<",
-    "GreaterOrEqual": ">=", "LessOrEqual": "<=", "And": "&", "Or": "|", "Xor": "^",
-    "BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^",
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "Equal": "==",
+    "Greater": ">",
+    "Less": "<",
+    "GreaterOrEqual": ">=",
+    "LessOrEqual": "<=",
+    "And": "&",
+    "Or": "|",
+    "Xor": "^",
+    "BitwiseAnd": "&",
+    "BitwiseOr": "|",
+    "BitwiseXor": "^",
 }
 _TEMPLATES = {
     **{name: f"jnp.{name.lower()}({{0}})" for name in _SAME_NAME.split()},
