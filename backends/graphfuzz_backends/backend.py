@@ -29,6 +29,7 @@ class Release(NamedTuple):
     note: str = ""  # why some level is missing
     operators: Sequence[str] = ()  # the types of node that it imports, if it can list them
     takes_functions: bool = True  # a model's local ones
+    min_opset: int = 0  # a campaign starts no graph at an older one
 
 
 class BadOption(Exception):
@@ -113,6 +114,8 @@ class Backend:
     lossy_options: ClassVar[dict[str, str]] = {}
     # What to call the place of a fault that no pass can be blamed for, by the stage in which it shows.
     stages: ClassVar[dict[str, str]] = {"import": "import", "compile": "code generation", "run": "kernel"}
+    # Its service "failing step" says where in its pipeline a `program` (base64) stops at a `level`.
+    names_failing_step: ClassVar[bool] = False
 
     forks: bool = True  # a worker may serve from forks of itself; `start` clears it if it has touched a GPU
 

@@ -87,7 +87,9 @@ class Iree(Backend):
                 raise
             cause = str(error).partition("\n")[0]
             raise BadOption(f"with {', '.join(self.options)}, its smallest program fails: {cause}") from None
-        return Release(VERSION.partition("rc")[0], self.levels, max_opset=21, takes_functions=False)
+        return Release(
+            VERSION.partition("rc")[0], self.levels, max_opset=21, takes_functions=False, min_opset=13
+        )
 
     def _check_option(self, key: str, value: Any) -> None:
         from iree.compiler.api import Session

@@ -145,7 +145,8 @@ def _aimed(options: Generation) -> list[Pattern]:
 def _planted(random: Random, options: Generation, exact: bool) -> Draft:
     is_block = options.wide and not options.tiled and bool(BLOCKS) and random.random() < _BLOCK_SHARE
     pattern = some_pattern(random, _aimed(options) or (BLOCKS if is_block else PATTERNS))
-    opsets = [n for n in pattern.opsets or options.menu.opsets(options.max_opset) if n <= options.max_opset]
+    allowed = range(options.menu.oldest_opset, options.max_opset + 1)
+    opsets = [n for n in pattern.opsets or options.menu.opsets(options.max_opset) if n in allowed]
     if not opsets:
         raise Invalid
     g = Draft(random, options, random.choice(opsets))

@@ -188,6 +188,8 @@ def _suited(options: Generation, workers: Sequence[Worker]) -> Generation:
         menu = menu.of_types(WRITTEN_OPERATORS)
     if declined := frozenset(name for worker in workers for name in worker.backend.declined_dtypes):
         menu = menu.without_dtypes(declined)
+    if oldest := max(worker.release.min_opset for worker in workers):
+        menu = menu.since(oldest)
     return replace(
         options,
         menu=menu,

@@ -1,6 +1,7 @@
 """Writing a diagnosis up as a finding."""
 
 import platform
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import metadata
@@ -9,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from graphfuzz.oracle.check import Result, check, with_second_opinion
+from graphfuzz.oracle.check import Result, check, program_for, settings_for, with_second_opinion
 from graphfuzz.oracle.judge import judge, other_zeros, wrong_elements
 from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.phrases import listed
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.history import PastRun
+from graphfuzz.sandbox.outcome import ServiceFailed
 from graphfuzz.sandbox.target import RELEASE
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis
@@ -173,7 +175,19 @@ def stage_of(diagnosis: Diagnosis[C], worker: Worker) -> str:
         return "".join(diagnosis.engines) or "the state of the process"
     if result.level != worker.release.levels[0] and result.outcome.stage in ("", "run"):
         return f"code generation at {result.level}"
-    return worker.backend.stages[result.outcome.stage or "run"]
+    return _failing_step(diagnosis, worker) or worker.backend.stages[result.outcome.stage or "run"]
+
+
+def _failing_step(diagnosis: Diagnosis[C], worker: Worker) -> str:
+    result, case = diagnosis.result, diagnosis.case
+    stops = result.verdict in (Verdict.ERROR, Verdict.CRASH) and result.outcome.stage != "run"
+    if not stops or not worker.backend.names_failing_step:
+        return ""
+    program, settings = b64encode(program_for(case, worker).code).decode(), settings_for(case, worker)
+    try:
+        return worker.service("failing step", program=program, level=result.level, settings=settings)["step"]
+    except ServiceFailed:
+        return ""
 
 
 def _comparison(result: Result) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from graphfuzz_backends.function import Function
 from graphfuzz_backends.idioms import (
     command,
     function,
+    iree,
     onnxruntime,
     openvino,
     stages,
@@ -18,6 +19,7 @@ from graphfuzz_backends.idioms import (
     xla,
 )
 from graphfuzz_backends.idioms.calls import Calls, Use
+from graphfuzz_backends.iree import Iree
 from graphfuzz_backends.onnxruntime import OnnxRuntime
 from graphfuzz_backends.openvino import OpenVino
 from graphfuzz_backends.tensorrt import TensorRt
@@ -29,6 +31,7 @@ from graphfuzz_backends.xla import Xla
 _IDIOMS: dict[type[Backend], Callable[[Use], Calls | None]] = {
     Command: command.calls,
     Function: function.calls,
+    Iree: iree.calls,
     OnnxRuntime: onnxruntime.calls,
     OnnxRuntimeCuda: onnxruntime.calls_on_cuda,
     OpenVino: openvino.calls,

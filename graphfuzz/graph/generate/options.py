@@ -1,7 +1,7 @@
 """What to generate."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import accumulate
 from typing import Any
@@ -35,6 +35,7 @@ class Menu:
 
     operators: frozenset[str] = field(default_factory=lambda: frozenset(OPERATORS))
     dtypes: frozenset[DataType] = ANY
+    oldest_opset: int = OLDEST_OPSET
 
     @classmethod
     def parse(cls, operators: Sequence[str], excluded: Sequence[str], dtypes: Sequence[str]) -> "Menu":
@@ -66,13 +67,19 @@ class Menu:
         menu = Menu(self.operators, frozenset(dtype for dtype in self.dtypes if NAMES[dtype] not in names))
         return menu if menu.starts(NEWEST_OPSET) else self
 
+    @cache  # noqa: B019
+    def since(self, opset: int) -> "Menu":
+        """Without older opsets, unless nothing could then begin a graph."""
+        menu = replace(self, oldest_opset=max(opset, self.oldest_opset))
+        return menu if menu.starts(NEWEST_OPSET) else self
+
     def specs(self) -> list[Operator]:
         return [OPERATORS[name] for name in sorted(self.operators) if name in OPERATORS]
 
     @cache  # noqa: B019  (a process has one or two menus)
     def opsets(self, newest: int) -> list[int]:
         """Those that offer something."""
-        opsets = range(OLDEST_OPSET, min(newest, NEWEST_OPSET) + 1)
+        opsets = range(self.oldest_opset, min(newest, NEWEST_OPSET) + 1)
         return [
             opset for opset in opsets if any(self.choices(opset, dtype, None)[0] for dtype in self.dtypes)
         ]
