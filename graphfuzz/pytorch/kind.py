@@ -11,6 +11,7 @@ from graphfuzz.oracle.kind import Guidance
 from graphfuzz.oracle.mode import CaseSettings
 from graphfuzz.pytorch import arguments, describe, realistic, shrink
 from graphfuzz.pytorch.case import PROGRAM, ProgramCase, changes_settings
+from graphfuzz.pytorch.exporting import Exporting
 from graphfuzz.pytorch.generate import catalog
 from graphfuzz.pytorch.generate.draft import Refused
 from graphfuzz.pytorch.generate.generator import Menu, generate
@@ -105,7 +106,10 @@ def _menu(settings: CaseSettings, worker: Worker) -> Menu:
     operators = [operator for operator in operators if operator.name in (wanted or set(names)) - unwanted]
     if not operators:
         raise InputError("every operator is excluded")
-    return Menu(settings.nodes, operators, settings.dtypes or DTYPES, bool(wanted), frozenset(unwanted))
+    dtypes = settings.dtypes or [name for name in DTYPES if name not in worker.backend.declined_dtypes]
+    exports = isinstance(worker.backend, Exporting)
+    statements = (settings.nodes + 1) // 2 if exports else settings.nodes  # or one fault would hide the next
+    return Menu(statements, operators, dtypes, bool(wanted), frozenset(unwanted), exports)
 
 
 def _taken_apart(worker: Worker, case: ProgramCase) -> list[_Edit]:

@@ -14,6 +14,7 @@ from graphfuzz.oracle.reproduction import Reproduction
 from graphfuzz.oracle.switch import with_switch
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.pytorch.case import ProgramCase
+from graphfuzz.pytorch.exporting import Exporting
 from graphfuzz.pytorch.source import Source
 from graphfuzz.pytorch.syntax import uses
 from graphfuzz.sandbox.history import PastRun
@@ -66,7 +67,9 @@ def reproduction(
     if not (source := case.source):
         return None
     difference = (result.outcome.judged or {}).get("difference")
-    imports, compiling = _compiling(result.level, dict(source.options), dict(worker.target.options), False)
+    backend = worker.backend
+    cure = culprit if isinstance(backend, Exporting) and all(map(backend.has_plain_switch, culprit)) else ()
+    imports, compiling = _compiling(result, worker, dict(source.options), False, cure)
     own = [line for line in source.header if line.startswith(("import ", "from "))]
     imports = [*(line for line in own if "__future__" in line), *imports, *own, "import torch"]
     if difference and difference["aspect"] == "answer":
@@ -84,6 +87,8 @@ def reproduction(
         parts += filter(None, ["\n".join(_state(source))])
     definitions = "\n\n".join([*parts, model, _short_run(source, result, difference)])
     found = Reproduction(list(dict.fromkeys(imports)), definitions, "\n".join([compiling, *checks]))
+    if isinstance(backend, Exporting):
+        return replace(found, cure=cure)
     if list(culprit) == ["AOTAutograd"] and result.level == "aot_eager":
         body = found.body.replace('"aot_eager"', '"eager" if disabled else "aot_eager"', 1)
         return replace(found, body=body, cure=culprit)
@@ -140,10 +145,10 @@ def _indented(statements: Sequence[str]) -> str:
 def script(case: ProgramCase, result: Result, worker: Worker) -> str:
     """It exits with a non-zero status while the bug is there."""
     difference = (result.outcome.judged or {}).get("difference")
-    source, settings = case.source, dict(worker.target.options)
+    source = case.source
     text = replace(source, options={}).text if source else re.sub(r"(?ms)^if __name__ ==.*", "", case.text)
     options = dict(source.options) if source else None
-    imports, compiling = _compiling(result.level, options, settings, "OPTIONS" in text)
+    imports, compiling = _compiling(result, worker, options, "OPTIONS" in text)
     lines = [compiling]
     if difference and difference["aspect"] == "answer":
         lines.append(_ANSWERED)
@@ -170,9 +175,17 @@ def replay(earlier: Sequence[PastRun]) -> str:
 
 
 def _compiling(
-    level: str, options: dict[str, Any] | None, settings: dict[str, Any], has_options: bool
+    result: Result,
+    worker: Worker,
+    options: dict[str, Any] | None,
+    has_options: bool,
+    cure: Sequence[str] = (),
 ) -> tuple[list[str], str]:
     """Imports, and the source that defines `compiled`."""
+    level, settings = result.level, dict(worker.target.options)
+    if isinstance(worker.backend, Exporting):
+        crashes = result.verdict == Verdict.CRASH
+        return worker.backend.compiled_source(level, options or {}, cure, result.outcome.log, crashes)
     keywords, backend, imports = dict(options or {}), settings.pop("backend", ""), []
     inductor = (keywords.pop("options", None) or {}) | settings
     keywords.pop("backend", None)

@@ -43,11 +43,15 @@ class _Function(torch.nn.Module):
         return self.function(*arguments)
 
 
+def as_module(model: Any) -> torch.nn.Module:
+    return model if isinstance(model, torch.nn.Module) else _Function(model)
+
+
 class Exported:
     """An export holds for one set of shapes, strides, dtypes and scalars, so there is one for each."""
 
     def __init__(self, model: Any, options: Mapping[str, Any], folder: Path) -> None:
-        self._module = model if isinstance(model, torch.nn.Module) else _Function(model)
+        self._module = as_module(model)
         self._options, self._folder = options, folder
         self._loaded: dict[str, Any] = {}
 

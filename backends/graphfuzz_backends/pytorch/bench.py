@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -19,12 +19,19 @@ _MOST_ELEMENTS = 300_000
 _LITERAL_ELEMENTS = 256
 
 
+class Critic(Protocol):
+    """Knows statements that the compiler would decline."""
+
+    def watching(self) -> AbstractContextManager[None]: ...
+    def objection(self, statement: str) -> str: ...
+
+
 class Bench:
     """A program under construction, with its variables in each of its calls."""
 
-    def __init__(self, calls: int, training: bool) -> None:
+    def __init__(self, calls: int, training: bool, critic: Critic | None = None) -> None:
         self._scopes: list[dict[str, Any]] = [{} for _ in range(calls)]
-        self._training, self._shadow = training, Shadow()
+        self._training, self._shadow, self._critic = training, Shadow(), critic
         torch.set_num_threads(1)
         torch.manual_seed(0)
 
@@ -43,9 +50,11 @@ class Bench:
 
     def _run(self, statement: str, scope: dict[str, Any], names: Sequence[str]) -> None:
         self._shadow.lost = ""
-        with plain_control_flow(), torch.set_grad_enabled(self._training), self._shadow:
+        watching = self._critic.watching() if self._critic else nullcontext()
+        with plain_control_flow(), torch.set_grad_enabled(self._training), self._shadow, watching:
             exec(statement, scope)
-        if reason := self._shadow.lost or self._shadow.may_stop:
+        objection = self._critic.objection(statement) if self._critic else ""
+        if reason := self._shadow.lost or self._shadow.may_stop or objection:
             raise ValueError(reason)
         for x in tree_leaves([scope[name] for name in names]):
             if isinstance(x, Tensor) and (not is_plain(x) or x.numel() > _MOST_ELEMENTS):

@@ -7,7 +7,9 @@ infinity leaves the element unjudged. The bound of an integer is 0 or infinity.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import inf
 from typing import Any
 
@@ -29,6 +31,8 @@ from graphfuzz_backends.pytorch.step import (
 TIED = 1e-300
 _ULPS = 4  # of the precision that an operator computes in
 _PATTERNS = 3  # of random signs, each also used reversed
+
+_INNER: ContextVar[torch.dtype | None] = ContextVar("inner", default=None)
 
 Bound = Callable[[Tensor], Tensor]
 
@@ -53,7 +57,18 @@ def distance(a: Tensor, b: Tensor) -> Tensor:
 def unit(dtype: torch.dtype, ulps: float = _ULPS) -> float:
     """Narrow types compute in float32, and round once more."""
     eps = torch.finfo(dtype).eps
-    return eps + ulps * min(eps, torch.finfo(torch.float32).eps)
+    inner = _INNER.get()
+    return eps + ulps * (torch.finfo(inner).eps if inner else min(eps, torch.finfo(torch.float32).eps))
+
+
+@contextmanager
+def computing_in(dtype: torch.dtype | None) -> Iterator[None]:
+    """For a compiler that keeps the steps inside an operator in a narrow type."""
+    token = _INNER.set(dtype)
+    try:
+        yield
+    finally:
+        _INNER.reset(token)
 
 
 class Estimate:

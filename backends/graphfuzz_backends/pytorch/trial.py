@@ -97,12 +97,12 @@ def _trial(code: Code, setup: Setup) -> Trial:
     except Exception as error:
         return Trial(error)
     try:
-        return replace(_judge(reference, calls), acted=acted)
+        return replace(judge(reference, calls), acted=acted)
     except Exception as error:  # no compiler has a part in that
         return Trial(unjudged=f"the reference fails: {type(error).__name__}: {error}")
 
 
-def _judge(reference: Reference, calls: Sequence[Call]) -> Trial:
+def judge(reference: Reference, calls: Sequence[Call]) -> Trial:
     excuse, judged, shares = "", False, list[float]()
     for index, (eager, call) in enumerate(zip(reference.calls, calls)):
         number = index + 1 if len(reference.calls) > 1 else 0

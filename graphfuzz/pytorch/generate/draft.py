@@ -243,7 +243,7 @@ class Draft:
         if prod(shape) > 2 * profile.budget + 4096:
             raise Refused
         grad = profile.training and dtype in FLOATS + COMPLEX and self.chance(0.8)
-        twin = None if data or grad else self._twin(shape, dtype)
+        twin = None if data or grad or profile.exports else self._twin(shape, dtype)
         data, seed = data or self._data(dtype), self.random.randrange(90)
         layout, strided = self.random.random(), self.chance(profile.strided)
         written = []
@@ -332,7 +332,7 @@ class Draft:
             return self.word("127 255 (-128) 100 64" if whole else "1e-10 1e10 (-100.0) 0.3")
         if self.profile.is_symbolic and self.chance(0.3) and (x := self.some(lambda value: value.rank)):
             return self.size_formula(x, whole)
-        if self.chance(0.7 if "scalars" in self.profile.varies else 0.06):
+        if self.chance(0.7 if "scalars" in self.profile.varies else 0.003 if self.profile.exports else 0.06):
             earlier = [name for name, kind in self._scalars if kind is type(numbers[0])]
             if earlier and self.chance(0.6):
                 return self.random.choice(earlier)

@@ -12,7 +12,7 @@ from graphfuzz.pytorch.case import ProgramCase, changes_settings
 from graphfuzz.pytorch.generate import catalog, flow, loops, patterns, views, writes
 from graphfuzz.pytorch.generate.draft import Draft, Refused
 from graphfuzz.pytorch.generate.near_miss import near_miss
-from graphfuzz.pytorch.generate.profile import Profile, draw_profile
+from graphfuzz.pytorch.generate.profile import EXPORT, Profile, draw_profile
 from graphfuzz.pytorch.inspection import editable
 from graphfuzz.pytorch.source import Source
 from graphfuzz.pytorch.syntax import uses
@@ -64,6 +64,7 @@ _THEMES = (
     _Theme((0.7, 1, 0.7, 1.5, 0.3, 6), (0, 0.1, 6, 1)),  # patterns
     _Theme((1.5, 2, 2, 3, 5, 0.3), (3, 1, 0.5, 0.5)),  # Python
 )
+_EXPORTED = (4, 4, 0.7, 1.2, 2, 1.5, 0.6)  # their weights: an importer has code for each operator
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,14 @@ class Menu:
     dtypes: Sequence[str] = DTYPES
     only_operators: bool = False  # the user has named them
     banned: frozenset[str] = frozenset()
+    exports: bool = False  # the backend takes programs through torch.export
 
 
 def generate(seed: str, menu: Menu, worker: Worker, guidance: Guidance) -> tuple[Source, set[str]]:
     """With the fine_features of its catalog calls."""
     random = Random(seed)
     for _ in range(_REDRAWS):
-        profile = draw_profile(random, menu.dtypes, guidance.level or "inductor")
+        profile = draw_profile(random, menu.dtypes, EXPORT if menu.exports else guidance.level or "inductor")
         text = random.choice(guidance.corpus) if guidance.corpus and random.random() < _CHILD_SHARE else ""
         parent = ProgramCase(text, alone=changes_settings(text))
         with suppress(ServiceFailed, Refused):  # eager itself has crashed, or nothing fits
@@ -132,7 +134,9 @@ def _grow(draft: Draft, statements: int, menu: Menu, guidance: Guidance) -> None
         {patterns.plant: 1},
     ]
     column = _LEVELS.index(guidance.level) if guidance.level in _LEVELS else -1
-    (theme,) = random.choices(_THEMES, [theme.weights[column] for theme in _THEMES])
+    (theme,) = random.choices(
+        _THEMES, _EXPORTED if menu.exports else [one.weights[column] for one in _THEMES]
+    )
     draft.fans_out, opening = theme.fans_out, [] if menu.only_operators else list(theme.opening)
     if theme.fans_out and not draft.source.body:
         statements = max(statements, menu.statements)
@@ -151,7 +155,7 @@ def _finish(draft: Draft, outputs: Sequence[str]) -> Source:
     source = draft.finished(outputs).pruned()
     if draft.profile.threads > 1:
         source = replace(source, header=(*source.header, f"torch.set_num_threads({draft.profile.threads})"))
-    if source.parameters and draft.chance(_REJECTED_SHARE):
+    if source.parameters and not draft.profile.exports and draft.chance(_REJECTED_SHARE):
         source = replace(source, calls=(*source.calls, _spoiled(source.calls[0], draft.random)))
     return source.renumbered()
 

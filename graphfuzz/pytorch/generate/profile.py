@@ -1,13 +1,14 @@
 """What one program is about. Each leaves most features out, so that those it has meet often."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from random import Random
 from typing import Any
 
 from graphfuzz.pytorch.tensors import DTYPES, FLOATS, INTEGERS, Shape
 
+EXPORT = "export"  # in place of a level
 _SMALL = (1, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 _VECTOR = (7, 8, 9, 13, 15, 16, 17, 18, 24, 31, 32, 33, 40, 63, 65)  # around 8, 16 and 32 lanes
 _LARGE = (127, 130, 257, 513, 1025, 2049, 4097, 8195, 16385, 40001, 66000)  # threads, chunked sums
@@ -41,6 +42,7 @@ class Profile:
     varies: frozenset[str] = frozenset()  # between the calls
     training: bool = False
     threads: int = 1
+    exports: bool = False  # numbers are then constants, and strides are lost
     strided: float = 0.0  # the share of arguments that are not contiguous
     values: str = "whole"  # or "fractions", "special", "extreme"
     options: dict[str, Any] = field(default_factory=dict)
@@ -113,6 +115,9 @@ def draw_profile(random: Random, allowed: Sequence[str], level: str) -> Profile:
     wanted = {"special": FLOATS, "extreme": INTEGERS + FLOATS[:1]}.get(profile.values, ())
     if dtypes[0] not in wanted and (suiting := [name for name in wanted if name in allowed]):
         profile.dtypes = dtypes = [random.choice(suiting), *dtypes[1:]]
+    if level == EXPORT:
+        options = {"dynamic": True} if chance(0.07) else {}
+        return replace(profile, exports=True, strided=0.0, options=options)
     if level == "aoti":  # it exports one call, without gradients
         return profile
     profile.training = chance(0.13)

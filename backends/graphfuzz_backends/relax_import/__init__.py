@@ -1,0 +1,1 @@
+"""PyTorch programs through torch.export and TVM's importer. Only a worker imports these modules."""

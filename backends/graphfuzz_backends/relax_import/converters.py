@@ -1,0 +1,91 @@
+"""The importer's converters: running them under watch, and putting torch's results in their place."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+import tvm
+from tvm import relax
+from tvm.relax.frontend.torch import from_exported_program
+from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
+
+from graphfuzz_backends.relax_import.exports import Export, dense
+
+
+@cache
+def convert_map() -> dict[str, Any]:
+    return ExportedProgramImporter().convert_map
+
+
+def operator_of(node: Any) -> str:
+    """Such as "aten.add". An item of a tuple belongs to the operator that made the tuple."""
+    if node.target is operator.getitem:
+        return operator_of(node.args[0])
+    return str(getattr(node.target, "overloadpacket", "") or node.target.__name__)
+
+
+def converter_of(node: Any) -> str:
+    """With the importer's function, which several operators may share."""
+    if node.target is operator.getitem and operator_of(node.args[0]) != "getitem":
+        node = node.args[0]
+    name = getattr(convert_map().get(node.target.__name__), "__qualname__", "")
+    function = re.match(r"\w+\.(_\w+)", name)
+    return f"converter {operator_of(node)}" + (f" ({function[1]})" if function else "")
+
+
+def imported(export: Export) -> Any:
+    return from_exported_program(export.program, run_ep_decomposition=False)
+
+
+@dataclass
+class Watched:
+    """One import. The nodes for which `is_replaced` holds become the constants that torch computes."""
+
+    export: Export
+    is_replaced: Callable[[Any], bool] = lambda node: False
+    failing: Any = None  # the node whose converter raised
+    mistyped: Any = None  # the first whose dtype or shape is not torch's
+
+    def module(self) -> Any:
+        names = {node.target.__name__ for node in self.export.nodes} & convert_map().keys()
+        watching = dict.fromkeys(names, self._convert)
+        return from_exported_program(
+            self.export.program, run_ep_decomposition=False, custom_convert_map=watching
+        )
+
+    def _convert(self, node: Any, importer: Any) -> Any:
+        value = self.export.values.get(node)
+        if self.is_replaced(node) and (constant := _constant(value, importer.block_builder)) is not None:
+            return constant
+        try:
+            result = importer.create_convert_map()[node.target.__name__](node)
+        except Exception:
+            self.failing = self.failing or node
+            raise
+        if not self.mistyped and node.users and _is_mistyped(result, value):
+            self.mistyped = node
+        return result
+
+
+def _constant(value: Any, builder: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return builder.emit(relax.const(tvm.runtime.from_dlpack(dense(value))))
+    if isinstance(value, (tuple, list)) and all(map(torch.is_tensor, value)):
+        return relax.Tuple([_constant(item, builder) for item in value])
+    return None
+
+
+def _is_mistyped(result: Any, value: Any) -> bool:
+    kind = getattr(result, "ty", None) or getattr(result, "struct_info_", None)
+    if not isinstance(value, torch.Tensor) or not hasattr(kind, "ndim"):
+        return False
+    sizes = [getattr(size, "value", None) for size in getattr(kind.shape, "values", ())]
+    has_other_size = any(size not in (None, right) for size, right in zip(sizes, value.shape))
+    dtype = str(getattr(kind.dtype, "dtype", kind.dtype))
+    return has_other_size or kind.ndim not in (-1, value.dim()) or f"torch.{dtype}" != str(value.dtype)
