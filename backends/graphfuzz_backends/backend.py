@@ -49,6 +49,7 @@ class Backend:
     module: ClassVar[str]  # installed, if this can be imported
     package: ClassVar[str] = ""  # its name in the package index, for NAME@RELEASE
     has_large_releases: ClassVar[bool] = False  # gigabytes each, so none is installed unasked
+    release_variant: ClassVar[str] = ""  # tells its environments from those of another backend of `package`
     install_hint: ClassVar[str] = ""
     by_default: ClassVar[bool] = True  # it is tested without being named
     takes_options: ClassVar[bool] = False  # from --option KEY=VALUE

@@ -45,7 +45,8 @@ def installed_release(backend: Backend) -> Version | None:
 def environment(backend: Backend, release: str) -> Path:
     """The interpreter of the release's environment, which is built if need be."""
     cache = cache_folder("releases")
-    folder = cache / f"{backend.package}-{release}-{sys.implementation.cache_tag}"
+    words = backend.package, release, backend.release_variant, sys.implementation.cache_tag
+    folder = cache / "-".join(filter(None, words))
     python = folder / "bin" / "python"
     if not _is_whole(folder, backend.package):
         cache.mkdir(parents=True, exist_ok=True)

@@ -30,8 +30,12 @@ def blame(
         return not recurrence.check(case, worker, level, passes).verdict.is_finding
 
     # A compiler's own search trusts a single run.
-    if worker.backend.judges_itself:
-        return _blamed_by_backend(case, worker, level, cured_without) if recurrence.is_steady else []
+    if worker.backend.judges_itself and not recurrence.is_steady:
+        return []
+    if worker.backend.judges_itself and not (
+        (passes := worker.optional_passes(level)) and cured_without(passes)
+    ):
+        return _blamed_by_backend(case, worker, level, cured_without)
     below = dict(zip(worker.release.levels[1:], worker.release.levels)).get(level)
     # Where the level below is sound, its passes mostly just prepare what a new one gets wrong.
     # But a crash is as often a new pass walking into the damage that an older one left.

@@ -40,7 +40,7 @@ class Failing:
     @property
     def is_against_eager(self) -> bool:
         """Its short script is its repro.py, and switches a part off in a way of its own, which may not do."""
-        return self.worker.backend.module == "torch"
+        return self.worker.backend.module == "torch" or self.worker.backend.judges_itself
 
     def short(self, with_cure: bool = True, exact: bool = False) -> Reproduction | None:
         """With its repeats and earlier programs."""

@@ -27,6 +27,19 @@ def calls(use: Use) -> Calls | None:
         imports, load = [*imports, "import os"], [SHOW_DIAGNOSTICS, *load]
     if use.stage == "import":
         return Calls(imports, load, [], [])
+    more, build = building(use)
+
+    def output(place: int) -> str:
+        y = f"result[{place}]" if len(graph.output) > 1 else "result"
+        may_be_shape = graph.output[place].type.tensor_type.elem_type == 7 and b"Shape" in use.program
+        return f'{y}.numpy() if hasattr({y}, "numpy") else np.int64({y})' if may_be_shape else f"{y}.numpy()"
+
+    run = ['result = machine["main"](*map(tvm.runtime.tensor, inputs.values()))']
+    return Calls([*imports, *more], load, build, run, output)
+
+
+def building(use: Use) -> tuple[list[str], list[str]]:
+    """Imports, and the lines that compile `module`."""
     options = {key: value for key, value in use.settings.items() if value is not None}
     config = {key: x for key, x in options.items() if not key.startswith(("pass.", "lowered.", "dlight."))}
     build = [f"target = tvm.target.Target({literal({'kind': 'llvm', 'opt-level': 3 * ('O3' in use.level)})})"]
@@ -39,23 +52,16 @@ def calls(use: Use) -> Calls | None:
     if set(use.cure) & set(OPTIONAL_PASSES.split()):
         context.append("disabled_pass=disabled")
     if bound := options.get(tvm_passes.UPPER_BOUND):
-        dims = (dim.dim_param for x in graph.input for dim in x.type.tensor_type.shape.dim)
+        dims = (dim.dim_param for x in use.model.graph.input for dim in x.type.tensor_type.shape.dim)
         bounds = dict.fromkeys(filter(None, dims), int(bound))
         build.append(f'module["main"] = module["main"].with_attr("tir_var_upper_bound", {literal(bounds)})')
     scope = f", tvm.transform.PassContext({', '.join(context)})" if context else ""
     build += [f"with target{scope}:", *indented([*_graph_passes(use, options), *_compile(use, options)])]
     if use.stage == "run" or "VirtualMachine" in use.message or use.is_delicate:
         build.append("machine = relax.VirtualMachine(executable, tvm.cpu())")
-    imports += ["import tvm", "from tvm import relax"]
+    imports = ["import tvm", "from tvm import relax"]
     imports += ["from tvm.s_tir import dlight"] if added_passes(options, "dlight.", ()) else []
-
-    def output(place: int) -> str:
-        y = f"result[{place}]" if len(graph.output) > 1 else "result"
-        may_be_shape = graph.output[place].type.tensor_type.elem_type == 7 and b"Shape" in use.program
-        return f'{y}.numpy() if hasattr({y}, "numpy") else np.int64({y})' if may_be_shape else f"{y}.numpy()"
-
-    run = ['result = machine["main"](*map(tvm.runtime.tensor, inputs.values()))']
-    return Calls(imports, load, build, run, output)
+    return imports, build
 
 
 def _graph_passes(use: Use, options: Mapping[str, Any]) -> list[str]:
