@@ -109,6 +109,8 @@ class Backend:
     # Patterns for the paths of source files that many passes call. A check that fails in one of them is
     # one finding, whichever pass leads there.
     shared_code: ClassVar[tuple[str, ...]] = ()
+    # Patterns for native functions that only pass a crash on, such as the IR's constructors. None signs one.
+    shared_functions: ClassVar[tuple[str, ...]] = ()
     # Passes that do their work with another's code, and that other. A fault of both is one finding.
     shared_passes: ClassVar[dict[str, str]] = {}
     # Options that switch on a pass which gives up accuracy, and that pass.

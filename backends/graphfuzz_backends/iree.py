@@ -10,9 +10,11 @@ from typing import Any
 from graphfuzz_backends import Backend, BadOption, Release, iree_errors
 from graphfuzz_backends.backend import SMALLEST_MODEL
 from graphfuzz_backends.iree_phases import failing_step
-from graphfuzz_backends.iree_stages import OPTIONS, compiler_flags, import_model, run_phases
+from graphfuzz_backends.iree_stages import OPTIONS, compiler_flags, import_model, operator_at, run_phases
+from graphfuzz_backends.losses import POLYNOMIALS
 from graphfuzz_backends.pristine import keep_pristine
 from graphfuzz_backends.sides import Blamed, Show, show_both_ways
+from graphfuzz_backends.xla import FLUSHED_SUBNORMALS
 
 # IREE cannot skip a pass by name. These flags each switch one off, and the IR shows that after this phase.
 _SWITCHES = {
@@ -53,12 +55,13 @@ class Iree(Backend):
     second_level_share = 0.1
     input_sets = 3
     declined_dtypes = ("float64", "bfloat16", "string", *_NARROW)
-    helpers = (compiler_flags, import_model, run_phases)
+    helpers = (compiler_flags, import_model, operator_at, run_phases)
     names_failing_step = True
     stages = {**Backend.stages, "run": "import or kernel"}
 
     declines, places = iree_errors.DECLINES, iree_errors.PLACES
     boilerplate, reasons = iree_errors.BOILERPLATE, iree_errors.REASONS
+    shared_functions = iree_errors.SHARED_FUNCTIONS
 
     def requirements(self, release: str) -> list[str]:
         return [f"iree-base-runtime=={release}", "onnx<2", *super().requirements(release)]
@@ -111,6 +114,9 @@ class Iree(Backend):
 
     def varied_settings(self, program: bytes) -> Mapping[str, Sequence[Any]]:
         return {flag: [True] for flag, words in _OPT_IN.items() if any(word in program for word in words)}
+
+    def liberties(self, settings: Mapping[str, Any]) -> Sequence[str]:
+        return FLUSHED_SUBNORMALS, POLYNOMIALS
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         OPTIONS.clear()

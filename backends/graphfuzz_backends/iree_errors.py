@@ -2,16 +2,22 @@
 
 DECLINES = (
     r"^NotImplementedError",
-    # No pattern takes the operator, or this use of it.
-    r"\ARuntimeError: error: failed to legalize operation 'torch\.(operator|aten\.|prims?\.)",
+    # No pattern takes an operator, or this use of it. It may name just a constant that the operator reads.
+    r"\ARuntimeError: error: failed to legalize operation 'torch\.",
     r"\A.*(\b[Uu]nimplemented\b|\b[Uu]nsupport|\bnot (yet |currently )?support|\b[Oo]nly\b[^:]*\bsupport)",
     r"\AOnnxImportError: (Unknown ONNX tensor element type|Unhandled ONNX|ONNX importer does not support)",
 )
-PLACES = (r"\A.*\nat operator (\w+)",)
+# A body is seldom to blame for an error in it, but a refusal is about the very node.
+PLACES = (r"\A.*failed to legalize operation.*\nat operator (\w+)", r"\A.*\nat operator (?:\w+ in )?(\w+)")
 BOILERPLATE = (
     r"^iree\w*\.py:.*",
-    r"^RuntimeError: error: |\nat operator \w+",
+    r"^RuntimeError: error: |\nat operator .*",
     r"'(!|tensor<|vector<|memref<)[^']*'",
 )
 # Signatures drop what stands in quotes, but here that is the operation which is malformed.
 REASONS = (r"\A.*?'([a-z_]+\.[\w.]+)'",)
+# LLVM's handler of signals, and the code through which every pass makes and reads operations.
+SHARED_FUNCTIONS = (
+    r"^(SignalHandler|buildGenericRegion)$|^llvm::function_ref|Op::(create|build)$",
+    r"^mlir::(detail|Op(Builder|eration|erationState|erand|Result)|Value(Range)?|\w*Type(Range)?)::",
+)

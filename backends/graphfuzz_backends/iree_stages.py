@@ -33,6 +33,17 @@ def import_model(model: Any) -> str:
     return module.get_asm()
 
 
+def operator_at(source: str, line: int) -> str:
+    """For a message. Of a node in a body, the graph's own node is named too."""
+    import re
+
+    lines = source.split("\n")[:line]
+    if not (inner := re.search(r'^( *).*?"onnx\.(\w+)"', lines[-1])):
+        return ""
+    outer = re.findall(r'(?m)^    \S.*?"onnx\.(\w+)"', "\n".join(lines))
+    return f"\nat operator {inner[2]}" + (f" in {outer[-1]}" if len(inner[1]) > 4 and outer else "")
+
+
 def run_phases(source: str, flags: Sequence[str], after: str, until: str) -> bytes:
     """As `iree-compile --compile-from=AFTER --compile-to=UNTIL` does, but in this process."""
     import ctypes
@@ -45,8 +56,7 @@ def run_phases(source: str, flags: Sequence[str], after: str, until: str) -> byt
     def note(diagnostic: Any) -> bool:
         if "ERROR" in str(diagnostic.severity):
             line = re.search(r'"source.mlir":(\d+)', str(diagnostic.location))
-            operator = line and re.search(r'"onnx\.(\w+)"', source.split("\n")[int(line[1]) - 1])
-            errors.append(diagnostic.message[:1000] + (f"\nat operator {operator[1]}" if operator else ""))
+            errors.append(diagnostic.message[:1000] + (operator_at(source, int(line[1])) if line else ""))
         return True
 
     session = Session()

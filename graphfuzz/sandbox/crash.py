@@ -48,13 +48,14 @@ def last_words(log: str, aborted: bool) -> str:
     return " ".join((said or log.rpartition("\n")[2]).split())
 
 
-def top_functions(stack: Sequence[Frame], log: str) -> list[str]:
+def top_functions(stack: Sequence[Frame], log: str, shared: Sequence[str] = ()) -> list[str]:
     """The compiler's innermost ones. None if the first has no name: an address holds for one build only."""
     if _DAMAGED_HEAP.search(log) or any(_ALLOCATOR.search(f.function) for f in takewhile(_is_runtime, stack)):
         return []
     own = (frame for frame in dropwhile(_is_runtime, stack) if not _is_runtime(frame))
     named = takewhile(lambda frame: frame.function and not _is_interpreter(frame), own)
-    return list(dict.fromkeys(_bare(frame.function) for frame in named))[:_SIGNING_FRAMES]
+    functions = dict.fromkeys(_bare(frame.function) for frame in named)
+    return [name for name in functions if not any(re.search(x, name) for x in shared)][:_SIGNING_FRAMES]
 
 
 def _is_runtime(frame: Frame) -> bool:

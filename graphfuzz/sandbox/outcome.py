@@ -138,7 +138,7 @@ def failed(backend: Backend, failure: Failure, message: str, log: str) -> Outcom
         bare_message, origin = re.sub(pattern, "", bare_message), re.sub(pattern, "", origin)
     outcome = Outcome([], failure, message, "".join(stages[-1:]), place, log, bare_message, origin, shared)
     if failure == Failure.CRASH:
-        return _crashed(outcome, stack)
+        return _crashed(outcome, stack, backend.shared_functions)
     return replace(outcome, reason=_first_group(backend.reasons, message))
 
 
@@ -146,7 +146,7 @@ def _first_group(patterns: Sequence[str], text: str) -> str:
     return next((found[1] for pattern in patterns if (found := re.search(pattern, text))), "")
 
 
-def _crashed(outcome: Outcome, stack: Sequence[Frame]) -> Outcome:
+def _crashed(outcome: Outcome, stack: Sequence[Frame], shared: Sequence[str]) -> Outcome:
     report, log = sanitizer_report(outcome.log), outcome.log
     aborted = "SIGABRT" in outcome.message or "exited" in outcome.message
     words = last_words(log, aborted and (not report or report.endswith("ABRT")))
@@ -154,7 +154,9 @@ def _crashed(outcome: Outcome, stack: Sequence[Frame]) -> Outcome:
     # An assertion names its place, and is one fault whoever calls it.
     # Nor does the place of a plain `exit` count, which earlier signatures did not know.
     functions = (
-        () if words or ("exited" in outcome.message and not report) else tuple(top_functions(stack, log))
+        ()
+        if words or ("exited" in outcome.message and not report)
+        else tuple(top_functions(stack, log, shared))
     )
     message = f"{outcome.message}: {reason}" if reason else outcome.message
     return replace(outcome, message=message, reason=reason, functions=functions, stack=tuple(map(str, stack)))

@@ -11,6 +11,7 @@ from torch import Tensor
 from graphfuzz.graph.evaluate.cell import Cell
 from graphfuzz.graph.evaluate.half_precision import half_precision_losses
 from graphfuzz.graph.evaluate.inexact import dequantizer, followed_nodes, nearest
+from graphfuzz.graph.evaluate.polynomials import polynomial_losses
 from graphfuzz.graph.evaluate.run import Run
 from graphfuzz.graph.ir.graph import Graph, Node
 from graphfuzz_backends import losses
@@ -193,4 +194,5 @@ _MODELS: dict[str, Callable[[_Graph], _Losses]] = {
     losses.APPROXIMATE_GELU: _approximate_gelu,
     losses.ONE_STEP: _one_step,
     losses.HALF_PRECISION: lambda graph: half_precision_losses(graph.run),
+    losses.POLYNOMIALS: lambda graph: polynomial_losses(graph.run),
 }
