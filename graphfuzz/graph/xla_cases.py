@@ -1,0 +1,55 @@
+"""Aiming graphs at XLA, whose passes rewrite layouts, sums and integer arithmetic, but few activations."""
+
+from dataclasses import replace
+from functools import cache
+from random import Random
+
+from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.evaluate.run import Run
+from graphfuzz.graph.generate.options import Generation, Menu
+from graphfuzz_operators.schema import NEWEST_OPSET
+
+_LAYOUT = "Pad Slice Concat Reshape Transpose Expand"
+_THEMES = (
+    f"{_LAYOUT} Split Tile Squeeze Unsqueeze Add Where Trilu ReduceSum ReduceMax",
+    f"{_LAYOUT} Gather GatherElements GatherND ScatterND ScatterElements TensorScatter Add If Loop Scan",
+    f"{_LAYOUT} MatMul Gemm Einsum Mul Add Cast Gather ReduceSum",
+    "Pad Slice Transpose Reshape Expand Conv ConvTranspose MaxPool AveragePool Mul Add Cast",
+    f"{_LAYOUT} ReduceSum ReduceMax ReduceMin ReduceProd ReduceMean CumSum CumProd ArgMax TopK Cast Mul",
+    "Add Sub Mul Div Mod Pow Neg Abs Sign Max Min Clip Cast Where Equal Less Greater GreaterOrEqual "
+    "LessOrEqual Not And Or BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Expand If Loop",
+    "Add Sub Mul Div Pow Neg Abs Sqrt Exp Log Reciprocal Max Min Clip Cast Where Floor Less Equal",
+)
+_THEMED_SHARE = 0.7
+_FOLDED_SHARE, _MOST_FOLDED = 0.2, 512  # of cases; and elements of an input
+
+
+def themed(options: Generation, random: Random) -> Generation:
+    """Mostly with just a few operators, so that those which a rewrite needs come next to each other."""
+    if random.random() >= _THEMED_SHARE:
+        return options
+    return replace(options, menu=_within(options.menu, random.choice(_THEMES)))
+
+
+@cache
+def _within(menu: Menu, theme: str) -> Menu:
+    """A user's own choice of operators stays as it is."""
+    narrowed = Menu(frozenset(theme.split()), menu.dtypes)
+    return narrowed if narrowed.operators <= menu.operators and narrowed.starts(NEWEST_OPSET) else menu
+
+
+def partly_folded(case: GraphCase, random: Random) -> GraphCase:
+    """Now and then with constants for most inputs. XLA folds those in an interpreter of its own."""
+    if random.random() >= _FOLDED_SHARE:
+        return case
+    graph = case.graph
+    fixed = {name: x for name, x in case.inputs.items() if x.size <= _MOST_FOLDED and random.random() < 0.8}
+    graph = replace(
+        graph,
+        inputs=tuple(name for name in graph.inputs if name not in fixed),
+        constants={**graph.constants, **fixed},
+        types={name: x for name, x in graph.types.items() if name not in fixed or name in graph.outputs},
+    )
+    folded = GraphCase(Run(graph, case.inputs, parent=case.run).complete())
+    folded.parent = case.parent
+    return folded
