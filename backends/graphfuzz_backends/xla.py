@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -34,27 +35,29 @@ SETTINGS: dict[str, Any] = {}  # the options of this run
 
 
 def compiler_options(level: str, disabled: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
-    # With excess precision XLA may, by design, leave out the rounding to a narrower float.
-    options = {
+    passes = [*filter(None, [str(settings.get("xla_disable_hlo_passes", ""))]), *disabled]
+    return {
         "xla_backend_optimization_level": int(level[1]),
-        "xla_allow_excess_precision": False,
+        "xla_allow_excess_precision": False,  # which lets XLA leave out the rounding to a narrower float
         **settings,
+        "xla_disable_hlo_passes": ",".join(passes),
     }
-    if names := [*filter(None, [settings.get("xla_disable_hlo_passes")]), *disabled]:
-        options["xla_disable_hlo_passes"] = ",".join(names)
-    return options
 
 
 def _try_options(options: Mapping[str, Any]) -> None:
     import numpy as np
 
     model = Xla.load(_SMALLEST_PROGRAM)
-    Xla.execute(Xla.build(model, "O3", []), {"x": np.float32(1)})
+    with tempfile.TemporaryDirectory() as folder:
+        dumping = {"xla_dump_to": folder, "xla_dump_hlo_pass_re": "algsimp"}
+        Xla.execute(xla_passes.compile_with(model, compiler_options("O3", [], dumping)), {"x": np.float32(1)})
+        if not any(Path(folder).glob("*after_algsimp*")):
+            raise RuntimeError("in this release, a compile's options cannot switch passes on over XLA_FLAGS")
     for key, value in options.items():
         if key == "xla_backend_optimization_level":
             raise BadOption(f"{key} is set by the level: choose one with --level")
         try:
-            xla_passes.compile_with(model, compiler_options("O3", ["cse"], {key: value}))
+            xla_passes.compile_with(model, compiler_options("O3", [], {key: value}))
         except Exception as error:
             raise BadOption(f"XLA does not take {key}={value!r}: {str(error).splitlines()[0]}") from None
 
@@ -91,6 +94,10 @@ class Xla(Backend):
 
         jax.config.update("jax_platforms", "cpu")
         keep_pristine()
+        # Only the control is left with these, since a build sets each of them itself.
+        plainest = compiler_options("O0", xla_passes.OPTIONAL, {})
+        flags = (f"--{key}={str(value).lower()}" for key, value in plainest.items())
+        os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
         # XLA's threads do not survive a fork, so this process must not be the one that starts them.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
             child.submit(_try_options, self.options).result()

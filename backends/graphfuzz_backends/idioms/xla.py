@@ -10,7 +10,7 @@ def calls(use: Use) -> Calls:
     options = compiler_options(use.level, [], use.settings)
     if use.level == "O3":  # the default
         del options["xla_backend_optimization_level"]
-    items = {key: literal(value) for key, value in options.items()}
+    items = {key: literal(value) for key, value in options.items() if value != ""}
     if use.cure:
         always = options.get(key := "xla_disable_hlo_passes")
         items[key] = f'",".join({f"[{literal(always)}, *disabled]" if always else "disabled"})'

@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 from onnx_ir import DataType
 
-from graphfuzz.graph.evaluate.cell import Cell, as_number, to_cell
+from graphfuzz.graph.evaluate.cell import UNKNOWN, Cell, to_cell
 from graphfuzz.graph.evaluate.run import Run
-from graphfuzz.graph.evaluate.walker import certain_trips, scan_ways, unfolds
+from graphfuzz.graph.evaluate.walker import scan_ways, unfolds
 from graphfuzz.graph.formats.jax_rules import RULES
 from graphfuzz.graph.formats.jax_rules.site import Site, array_source, dtype_source
 from graphfuzz.graph.ir.graph import Declared, Graph, Node
@@ -200,8 +200,10 @@ class _Writer:
             targets = _tuple(["_", "_", *self._results(node.outputs, state)])
             self.lines.append(f"{targets} = lax.while_loop(lambda state: {test}, {step}, {first})")
             return
-        if (count := certain_trips(node, lambda name: as_number(self._known(name)))) < 1:
-            _lacks("a loop that gathers an unknown number of results")
+        # It gathers results, so its count of trips is a shape, which is written as a number like any other.
+        gathered = self._run.cells.get(node.outputs[len(state)], UNKNOWN)
+        if not gathered.dtype or not gathered.shape_known or not (count := len(gathered.data)):
+            _lacks("a loop that gathers no results, or an unknown number")
         lines = [f"{going} = jnp.bool_(True)", *lines]
         stacked = [TensorType(dtype, (count, *shape)) for dtype, shape in types[len(state) :]]
         self._write_scan(
