@@ -10,6 +10,7 @@ from typing import Any
 from graphfuzz_backends.analyzer import wrong_simplification
 from graphfuzz_backends.backend import Release
 from graphfuzz_backends.sides import Blamed, Show, around
+from graphfuzz_backends.tir_causes import ADVANCE, ROOT_CAUSE, root_cause
 from graphfuzz_backends.tir_steps import spell_steps
 from graphfuzz_backends.tvm import Tvm, refusing_release
 from graphfuzz_backends.tvm_sides import script
@@ -160,6 +161,17 @@ def lower(module: Any, passes: Sequence[Any], vectorize: bool, fired: dict[str, 
     return module
 
 
+def _scheduled(program: bytes, level: str) -> tuple[Any, Any]:
+    """The module as its first pass gets it, and the passes."""
+    import tvm
+
+    module, steps, passes = Tir.load(program)
+    module = apply_schedule(module, [] if level == "minimal" else steps)
+    Refused.steps = []
+    target = tvm.target.Target("llvm")
+    return tvm.tirx.transform.BindTarget(target.with_host(target))(module), passes
+
+
 class Tir(Tvm):
     name, language = "tvm-tir", "tir"
     helpers = (Misfit, Refused, take_step, can_be_lowered, apply_schedule, run_pass, lower)  # type: ignore[assignment]
@@ -258,6 +270,13 @@ class Tir(Tvm):
         return self.build(model, level, [], fired), fired
 
     def serve(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if name == ADVANCE:
+            module, passes = _scheduled(arguments["text"].encode(), "mutated")
+            return {"text": lower(module, passes, True, None)["main"].script()}
+        if name == ROOT_CAUSE:
+            module, passes = _scheduled(arguments["text"].encode(), arguments["level"])
+            one_pass = lambda module, entry: lower(module, [entry], True, None)  # noqa: E731
+            return {"cause": root_cause(module, passes, one_pass, arguments["error"])}
         return spell_steps(**arguments)
 
     def excused(self) -> list[str]:
@@ -272,13 +291,7 @@ class Tir(Tvm):
 
     def shared_fault(self, program: bytes, level: str) -> list[str]:
         """The analyzer is questioned on the function as each pass gets it."""
-        import tvm
-
-        module, steps, passes = Tir.load(program)
-        module = apply_schedule(module, [] if level == "minimal" else steps)
-        Refused.steps = []
-        target = tvm.target.Target("llvm")
-        module = tvm.tirx.transform.BindTarget(target.with_host(target))(module)
+        module, passes = _scheduled(program, level)
         for entry in passes:
             before, module = module, lower(module, [entry], True, None)
             if not before.same_as(module) and (found := wrong_simplification(before["main"], module["main"])):

@@ -5,13 +5,10 @@ from typing import Any
 
 from graphfuzz.oracle.caveats import Caveat, Caveats, in_text
 from graphfuzz.oracle.kind import Outline
-from graphfuzz.oracle.phrases import having, listed
 from graphfuzz.tir import ir, lowering
 from graphfuzz.tir.case import TirCase
 
 _ROUTINE = {"+", "-", "*", "not"}  # in almost any function, so they tell no fault from another
-_PHRASES = {"If": "a branch", "Let": "a binding", "Alloc": "a local buffer", "and": "&&", "or": "||"}
-_PHRASES |= {kind: f"a {kind} loop" for kind in ("parallel", "vectorized")} | {"unroll": "an unrolled loop"}
 _STEP_FAMILIES = {"reverse_compute_at": "compute_at", "cache_read": "Alloc", "cache_write": "Alloc"}
 
 
@@ -41,14 +38,6 @@ def outline(case: TirCase) -> Outline:
 
 def variant(case: TirCase) -> str:
     return ", ".join(sorted(word for word in _words(case, ir.nodes(case.func)) if " of " not in word))
-
-
-def subject(case: TirCase) -> str:
-    steps = [step["do"] for step in case.source.steps]
-    of_nodes = list(_words(case, _essential(case)))[len(steps) :]
-    words = (word.partition(":")[0] for word in of_nodes if " of " not in word)
-    parts = [_PHRASES.get(word, word) for word in words if word not in _ROUTINE]
-    return having("a function", parts) + (f", after {listed(steps)}" if steps else "")
 
 
 def caveats(case: TirCase) -> Caveats:

@@ -12,14 +12,18 @@ from graphfuzz.files import arrays_in, read_text
 from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.kind import Guidance
+from graphfuzz.oracle.verdict import Verdict
+from graphfuzz.sandbox.outcome import ServiceFailed
 from graphfuzz.sandbox.worker import Worker
-from graphfuzz.tir import describe, ir, lowering, shrink
+from graphfuzz.tir import describe, ir, lowering, normal, shrink
 from graphfuzz.tir.arithmetic import Undefined
 from graphfuzz.tir.case import INPUTS, PROGRAM, Source, TirCase, read_sources, with_inputs
 from graphfuzz.tir.mutate import mutate
 from graphfuzz.tir.nests import random_nests
 from graphfuzz.tir.parser import parse
 from graphfuzz.tir.sites import is_sound
+from graphfuzz.tir.subject import subject
+from graphfuzz_backends.tir_causes import ROOT_CAUSE
 
 _CORPUS_SHARE, _GRAPH_SHARE = 0.3, 0.25  # the rest start from scratch
 _PLAIN_SHARE = 0.5  # lose their blocks, and so trade schedules for changes to statements
@@ -37,7 +41,7 @@ class TirKind:
     required_traits = staticmethod(describe.required_traits)
     outline = staticmethod(describe.outline)
     variant = staticmethod(describe.variant)
-    subject = staticmethod(describe.subject)
+    subject = staticmethod(subject)
     describe = staticmethod(describe.describe)
 
     def __init__(self, model: Callable[[str], bytes] | None = None) -> None:
@@ -73,6 +77,17 @@ class TirKind:
 
     def shrinkers(self, worker: Worker) -> Sequence[Callable[[TirCase], Sequence[shrink.Edit]]]:
         return shrink.SHRINKERS
+
+    def normalizers(self, worker: Worker) -> Sequence[Callable[[TirCase], Sequence[shrink.Edit]]]:
+        return partial(normal.advance, worker), *normal.NORMALIZERS
+
+    def root_cause(self, case: TirCase, result: Result, worker: Worker) -> str:
+        error = result.outcome.message if result.verdict == Verdict.ERROR else ""
+        about = {"text": case.source.text, "level": result.level, "error": error}
+        try:
+            return worker.service(ROOT_CAUSE, None, **about)["cause"]
+        except ServiceFailed:
+            return ""
 
     def caveats(self, case: TirCase, worker: Worker) -> Caveats:
         return describe.caveats(case)

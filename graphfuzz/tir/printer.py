@@ -1,6 +1,7 @@
 """A function as TVMScript."""
 
 import ast
+import re
 from collections.abc import Iterator
 from math import isfinite
 
@@ -35,6 +36,13 @@ def script(func: Func) -> str:
         *_body(func.body, allocator),
     ]
     return ast.unparse(ast.parse("\n".join(lines))) + "\n"  # which drops the needless brackets
+
+
+def formula(expr: Expr) -> str:
+    """For a reader: without the prefixes, and the types of constants."""
+    text = re.sub(r"T\.(?:u?int|float|bool)\d*(?=\()", "", _expr(expr))
+    text = re.sub(r"T\.Cast\('(\w+)', ", r"\1(", text)
+    return ast.unparse(ast.parse(re.sub(r"\bT\.", "", text)))
 
 
 def _layout(buffer: Buffer) -> str:

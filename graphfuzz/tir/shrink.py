@@ -17,7 +17,7 @@ Edit = Callable[[], TirCase | None]
 _Shrinker = Callable[[TirCase], Sequence[Edit]]
 
 
-def _checked(case: TirCase, inputs: Mapping[str, Any] | None = None, **changes: Any) -> TirCase | None:
+def checked(case: TirCase, inputs: Mapping[str, Any] | None = None, **changes: Any) -> TirCase | None:
     source: Source = replace(case.source, **changes)
     used = {node.buffer for node in ir.nodes(source.func) if isinstance(node, ir.Load | ir.Store)}
     body = tuple(s for s in source.func.body if not isinstance(s, ir.Alloc) or s.buffer in used)
@@ -36,7 +36,7 @@ def _checked(case: TirCase, inputs: Mapping[str, Any] | None = None, **changes: 
 
 
 def _of_functions(variants: Callable[[ir.Func], Iterator[ir.Func]]) -> _Shrinker:
-    return lambda case: [partial(_checked, case, func=func) for func in variants(case.func)]
+    return lambda case: [partial(checked, case, func=func) for func in variants(case.func)]
 
 
 def drop_passes(case: TirCase) -> list[Edit]:
@@ -52,13 +52,13 @@ def drop_passes(case: TirCase) -> list[Edit]:
     for place, (name, options) in enumerate(passes):
         fewer = ({key: value for key, value in options.items() if key != dropped} for dropped in options)
         lists += [[*passes[:place], Pass(name, kept), *passes[place + 1 :]] for kept in fewer]
-    return [partial(_checked, case, passes=shorter) for shorter in lists]
+    return [partial(checked, case, passes=shorter) for shorter in lists]
 
 
 def drop_steps(case: TirCase) -> list[Edit]:
     steps = list(case.source.steps)
     lists = [[], *([*steps[:place], *steps[place + 1 :]] for place in range(len(steps)))] if steps else []
-    return [partial(_checked, case, steps=shorter) for shorter in lists]
+    return [partial(checked, case, steps=shorter) for shorter in lists]
 
 
 @_of_functions
@@ -140,7 +140,7 @@ def _resized(node: Any, old: int, new: int) -> Any:
 
 def simplify_values(case: TirCase) -> list[Edit]:
     return [
-        partial(_checked, case, case.inputs | {name: np.full_like(array, value)})
+        partial(checked, case, case.inputs | {name: np.full_like(array, value)})
         for name, array in case.inputs.items()
         for value in (0, 1)
         if array.any() and (array != value).any()
