@@ -120,6 +120,17 @@ class Restating(Protocol):
 
 
 @runtime_checkable
+class Normalizing(Protocol):
+    """A kind in which one fault has many reduced cases. What they share becomes an alias."""
+
+    def normalizers(self, worker: Worker) -> Sequence[Callable[[Any], Sequence[Callable[[], Any | None]]]]:
+        """As `shrinkers`, but the same symptom after an edit is the same fault, at whatever level."""
+
+    def root_cause(self, case: Any, result: Result, worker: Worker) -> str:
+        """What the compiler was caught doing wrong, however that shows; or nothing."""
+
+
+@runtime_checkable
 class Replaying(Protocol):
     """A `Scripting` kind whose programs the backend's stages cannot run."""
 

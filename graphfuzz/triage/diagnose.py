@@ -8,7 +8,7 @@ from typing import Generic
 
 from graphfuzz.errors import InputError
 from graphfuzz.oracle.check import Result, Untranslatable, check
-from graphfuzz.oracle.kind import C, Case, Guidance, Kind, Outline
+from graphfuzz.oracle.kind import C, Case, Guidance, Kind, Normalizing, Outline
 from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.blame import blame
@@ -35,6 +35,7 @@ class Diagnosis(Generic[C]):
     recurrence: Recurrence = STEADY
     engines: Sequence[str] = ()  # the culprit, by the code that its passes run
     tool: str = ""  # what is under test, if the backend's name does not say
+    alias: str = ""  # a signature that other reduced cases of its fault have too
 
 
 def diagnose(
@@ -104,7 +105,41 @@ class _Diagnosing(Generic[C]):
         if tool := worker.backend.signed_as:
             name, former = f"{name} | {tool}", ""
         rest = tuple(larger_cases), former, recurrence, code, worker.backend.tool
-        return Diagnosis(case, smallest, result, culprit, name, outline, *rest)
+        found = Diagnosis(case, smallest, result, culprit, name, outline, *rest)
+        is_cheap = recurrence.is_steady and result.verdict != Verdict.TIMEOUT
+        if isinstance(kind, Normalizing) and is_cheap and self._has_time():
+            return replace(found, alias=self._alias(kind, found))
+        return found
+
+    def _alias(self, kind: Normalizing, found: Diagnosis[C]) -> str:
+        """Its root cause, or else the signature of its normal form."""
+        worker, case, result, seen = self.worker, found.case, found.result, symptom(found.result)
+        traits = self.kind.traits
+
+        def still_fails(candidate: C) -> bool:
+            nonlocal result
+            latest = self._check(candidate, result.level)
+            if fails := latest.verdict.is_finding and symptom(latest) == seen:
+                result = latest
+            return fails
+
+        while not (cause := kind.root_cause(case, result, worker)):
+            if result.outcome.in_shared_code:
+                break  # its signature is the same in any form
+            plainer = reduce(case, kind.normalizers(worker), still_fails, self._has_time)
+            if plainer is case:
+                break
+            case, result = (
+                (plainer, result) if traits(plainer) == traits(case) else self._reduce(plainer, result)
+            )
+        if cause:
+            return f"{result.backend} | {cause}"
+        culprit = found.culprit
+        if traits(case) != traits(found.case):
+            culprit = blame(case, worker, result.level, result.outcome.place, result.verdict == Verdict.CRASH)
+        name = signature(result, engines(culprit, worker.backend), self.kind.outline(case))
+        # Operations alone say too little: each level has code of its own for them.
+        return name if culprit or result.verdict == Verdict.ERROR else f"{name} | {result.level}"
 
     def _has_time(self) -> bool:
         return time.monotonic() < self.deadline

@@ -110,6 +110,7 @@ def document(
         diff_caption=diff.caption,
         definitions=description.get("definitions", {}),
         signature_version=VERSION,
+        aliases=sorted({diagnosis.alias} - {"", diagnosis.signature}),
         former_signatures=list(filter(None, [diagnosis.former_signature])),
         imported=worker.imported,
         seed=seed,

@@ -13,6 +13,7 @@ _NOISE = [  # what a reader skips; the values in a message stay
         (r"^(?:\w+Error: )(?=Check failed|\w+Error: )|^killed by |^RuntimeError: |Type Error: ", ""),
         (r"Check failed: .*? is false: +(?:: )?(?=\w)", ""),
         (r"This is an invalid model\. (?:In Node, .*? , Error |Error: )?|Node \([^)]*\) Op \(\w+\) ", ""),
+        (r"\(0x[0-9a-f]{6,}\)", "(...)"),
         (r"\[\w+InferenceError\] |\(op_type:[^)]*\): ", ""),
     )
 ]

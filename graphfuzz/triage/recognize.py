@@ -44,6 +44,10 @@ def fingerprints(
         traits = frozenset() if outline == ANY_PROGRAM else kind.required_traits(case, exact=vague)
         marks.append(replace(plain, symptom=symptom(seen), traits=traits, level=seen.level))
     relatives = [mark for are_akin in _KINDS_OF_KIN for mark in known if are_akin(marks[0], mark)]
+    if diagnosis.alias not in ("", name):
+        marks.append(replace(marks[0], signature=diagnosis.alias, former_signature=""))
+        namesakes = [mark for mark in known if _share_a_signature(marks[-1], mark)]
+        relatives = [mark for mark in known if _share_a_signature(marks[0], mark)] + namesakes + relatives
     return [replace(mark, finding=relatives[0].finding) for mark in marks] if relatives else marks
 
 

@@ -44,7 +44,8 @@ def title(kind: Kind[C], diagnosis: Diagnosis[C], rate: Rate) -> str:
     is_whole = result.verdict == Verdict.CRASH
     message = gist(outcome.message if is_whole else outcome.bare_message) or gist(outcome.message)
     reason = "" if is_whole or outcome.reason in outcome.bare_message else gist(outcome.reason)
-    return ": ".join(filter(None, [words, reason or message]))
+    said = re.sub(f"^{re.escape(_who(diagnosis))} (?=[a-z]+s )", "it ", reason or message)
+    return ": ".join(filter(None, [words, said]))
 
 
 def _who(diagnosis: Diagnosis[C]) -> str:
