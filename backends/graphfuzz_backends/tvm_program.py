@@ -130,6 +130,6 @@ class TvmPrograms(Tvm):
         if kind == "converter":
             return f"The converter for `{operator}` raises the error, or gives a wrong dtype or shape."
         return (
-            f"This failure goes away when the nodes up to an `{operator}` are replaced by torch's results. "
+            f"It goes away with torch's results in place of `{operator}` and any faulty nodes before it. "
             "So the fault is in that operator's converter or in its kernel."
         )

@@ -36,6 +36,8 @@ def converter_of(node: Any) -> str:
         node = node.args[0]
     name = getattr(convert_map().get(node.target.__name__), "__qualname__", "")
     function = re.match(r"\w+\.(_\w+)", name)
+    if "<locals>" in name and torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+        function = None  # a wrapper for elementwise operators, around a call that is this one's own
     return f"converter {operator_of(node)}" + (f" ({function[1]})" if function else "")
 
 

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from graphfuzz_backends.pytorch import hooks
 from graphfuzz_backends.pytorch.aoti import Declined, as_module
 from graphfuzz_backends.pytorch.observe import Call
 from graphfuzz_backends.pytorch.program import Code, Program, is_plain, loaded
@@ -28,6 +29,11 @@ _NARROW = (torch.bfloat16, torch.float16)  # the coarser first
 
 def dense(x: Tensor) -> Tensor:
     return x.detach().resolve_conj().clone(memory_format=torch.contiguous_format)
+
+
+def save_time() -> None:
+    """Every export lists all of torch's operators some sixty times, which is a third of its cost."""
+    hooks.wrap("torch._export.utils:_materialize_cpp_cia_ops", cache(lambda original: original()))
 
 
 class _NarrowSteps(Shadow):

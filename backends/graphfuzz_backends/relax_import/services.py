@@ -19,15 +19,23 @@ from graphfuzz_backends.pytorch.services import Reply, Services
 from graphfuzz_backends.pytorch.step import tensors_in
 from graphfuzz_backends.pytorch.trial import Trial
 from graphfuzz_backends.relax_import.converters import Watched, converter_of, imported, operator_of
-from graphfuzz_backends.relax_import.exports import Export, Exports, dense
+from graphfuzz_backends.relax_import.exports import Export, Exports, dense, save_time
 from graphfuzz_backends.relax_import.foresight import Foresight
 from graphfuzz_backends.sides import Blamed, Show, Sides
 from graphfuzz_backends.tvm import OPTIONS, Tvm
 from graphfuzz_backends.worker import REFERENCE_STAGE, enter
 
 _AN_OPERATOR = re.compile(r"(?:converter|operator) (\S+)")
-# Relax builds them all on the comparisons of its kernels.
-_ORDERING = re.compile(r"max|min|clamp|relu|hardtanh|sort|topk|median")
+_SHARED = {
+    "sorting kernels": "sort|topk|median",
+    "min and max in kernels": "(?<!soft)max|min|clamp|relu|hardtanh",
+}
+_SPECIAL: dict[str, Callable[[torch.Tensor], object]] = {
+    "NaN": lambda x: x.isnan().any(),
+    "infinity": lambda x: x.isinf().any(),
+    "bfloat16": lambda x: x.dtype == torch.bfloat16,
+    "bool": lambda x: x.dtype == torch.bool,
+}
 
 
 @lru_cache(maxsize=1)  # triage tries one program in many ways, and exporting is most of the cost
@@ -95,10 +103,11 @@ def _guilty(exports: Exports, level: str) -> tuple[str, Any] | None:
 class RelaxServices(Services):
     def __init__(self, declines: Sequence[str], scratch: Path, folder: str) -> None:
         super().__init__({}, scratch, folder)
-        self._declines = declines
+        self._foresight = Foresight(declines)
+        save_time()
 
     def open_bench(self, calls: int, training: bool) -> Reply:
-        self._bench = bench.Bench(calls, training, Foresight(self._declines))
+        self._bench = bench.Bench(calls, training, self._foresight)
         return {}
 
     def trials(
@@ -130,18 +139,18 @@ class RelaxServices(Services):
         return {"passes": []}
 
     def shared_fault(self, text: str, level: str) -> list[str]:
-        if not re.search(r"\b(nan|inf)\b|/|sqrt|log", text):
-            return []
+        """Code that many operators are built on, and the special kind of operand that it was given."""
         exports = _exports(Code(text))
         _, node = _guilty(exports, level) or ("", None)
-        if node is None or not _ORDERING.search(operator_of(node).replace("softmax", "")):
+        code = node and next(
+            (code for code, names in _SHARED.items() if re.search(names, operator_of(node))), ""
+        )
+        if not code:
             return []
         values = next(export.values for export in exports.graphs if node in export.values)
         operands = tensors_in([values[operand] for operand in node.all_input_nodes])
-        numbers = [torch.tensor(x) for x in (*node.args, *node.kwargs.values()) if isinstance(x, float)]
-        if any(x.isnan().any() for x in (*operands, *numbers)):
-            return ["comparisons in kernels", "NaN"]
-        return ["comparisons in kernels", "infinity"] if any(x.isinf().any() for x in operands) else []
+        operands += [torch.tensor(x) for x in (*node.args, *node.kwargs.values()) if isinstance(x, float)]
+        return next(([code, kind] for kind, has in _SPECIAL.items() if any(map(has, operands))), [])
 
     def show_passes(self, case: Blamed, show: Show) -> None:
         with self._answering(path := case.options["path"]):
