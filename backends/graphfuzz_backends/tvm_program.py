@@ -54,6 +54,7 @@ class TvmPrograms(Tvm):
     checked_limits = (*Tvm.checked_limits, _ASSERTED)
     operator_checks = ()
     places = ()
+    shared_code = (*Tvm.shared_code, r"/relax/op/op_common\.")  # checks that all operators make
     stages = {"import": "import", "compile": "import or compilation", "run": "kernel"}
 
     def lacks(self) -> str:
@@ -97,7 +98,8 @@ class TvmPrograms(Tvm):
         return {}
 
     def shared_fault(self, program: bytes, level: str) -> list[str]:
-        return self._services.shared_fault(bytes(program).decode(), level)
+        self.configure(self.options)
+        return [*map(self.pass_family, self._services.shared_fault(bytes(program).decode(), level))]
 
     def show_passes(self, case: Blamed, show: Show) -> None:
         self._services.show_passes(case, show)

@@ -53,6 +53,7 @@ class Watched:
     is_replaced: Callable[[Any], bool] = lambda node: False
     failing: Any = None  # the node whose converter raised
     mistyped: Any = None  # the first whose dtype or shape is not torch's
+    aspect: str = ""  # which of the two
 
     def module(self) -> Any:
         names = {node.target.__name__ for node in self.export.nodes} & convert_map().keys()
@@ -70,8 +71,8 @@ class Watched:
         except Exception:
             self.failing = self.failing or node
             raise
-        if not self.mistyped and node.users and _is_mistyped(result, value):
-            self.mistyped = node
+        if not self.mistyped and node.users and (aspect := _wrong_aspect(result, value)):
+            self.mistyped, self.aspect = node, aspect
         return result
 
 
@@ -83,11 +84,12 @@ def _constant(value: Any, builder: Any) -> Any:
     return None
 
 
-def _is_mistyped(result: Any, value: Any) -> bool:
+def _wrong_aspect(result: Any, value: Any) -> str:
     kind = getattr(result, "ty", None) or getattr(result, "struct_info_", None)
     if not isinstance(value, torch.Tensor) or not hasattr(kind, "ndim"):
-        return False
+        return ""
     sizes = [getattr(size, "value", None) for size in getattr(kind.shape, "values", ())]
     has_other_size = any(size not in (None, right) for size, right in zip(sizes, value.shape))
-    dtype = str(getattr(kind.dtype, "dtype", kind.dtype))
-    return has_other_size or kind.ndim not in (-1, value.dim()) or f"torch.{dtype}" != str(value.dtype)
+    if f"torch.{getattr(kind.dtype, 'dtype', kind.dtype)}" != str(value.dtype):
+        return "dtype"
+    return "shape" if has_other_size or kind.ndim not in (-1, value.dim()) else ""
