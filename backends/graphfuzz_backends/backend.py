@@ -260,7 +260,10 @@ class Backend:
         show_both_ways("The optimized program", self.optimized, case, show)
 
     def shared_fault(self, program: bytes, level: str) -> list[str]:
-        """Of a wrong value: code that many passes use and the kind of input, if it can be caught wrong."""
+        """Of a wrong value: code that many passes use and the kind of input, if it can be caught wrong.
+
+        One that `judges_itself` is asked about errors too. A third item is signed as the symptom.
+        """
         return []
 
     def derive(self, program: bytes) -> list[str]:

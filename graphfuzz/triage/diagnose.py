@@ -96,11 +96,16 @@ class _Diagnosing(Generic[C]):
         former = former_signature(result, culprit, outline, worker.backend)
         code = engines(culprit, worker.backend)
         program = smallest.program(worker.backend.language)
-        if symptom(result) == "wrong value" and (shared := worker.shared_fault(program, result.level)):
+        is_asked = symptom(result) == "wrong value" or (
+            worker.backend.judges_itself and result.verdict in (Verdict.WRONG_RESULT, Verdict.ERROR)
+        )
+        if shared := worker.shared_fault(program, result.level) if is_asked else []:
             code, outline = shared[:1], Outline(shared[1])
         if not recurrence.is_steady and self._fails_on_others(smallest, result):
             outline = ANY_PROGRAM
         name = signature(result, code, outline)
+        if shared[2:] and outline != ANY_PROGRAM:
+            name, former = " | ".join([result.backend, shared[2], shared[0]]), ""
         former = "" if former == name else former
         if tool := worker.backend.signed_as:
             name, former = f"{name} | {tool}", ""
