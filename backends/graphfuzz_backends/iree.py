@@ -91,7 +91,7 @@ class Iree(Backend):
             cause = str(error).partition("\n")[0]
             raise BadOption(f"with {', '.join(self.options)}, its smallest program fails: {cause}") from None
         return Release(
-            VERSION.partition("rc")[0], self.levels, max_opset=21, takes_functions=False, min_opset=13
+            VERSION.partition("rc")[0], self.levels, max_opset=23, takes_functions=False, min_opset=13
         )
 
     def _check_option(self, key: str, value: Any) -> None:
