@@ -12,7 +12,8 @@ PLACES = (r"\A.*failed to legalize operation.*\nat operator (\w+)", r"\A.*\nat o
 BOILERPLATE = (
     r"^iree\w*\.py:.*",
     r"^RuntimeError: error: |\nat operator .*",
-    r"'(!|tensor<|vector<|memref<)[^']*'",
+    r", (strided<|#\w+\.)[^'\n]*(?=')",  # a type's layout, whose spaces would keep it in a signature
+    r" in function @.*",
 )
 # Signatures drop what stands in quotes, but here that is the operation which is malformed.
 REASONS = (r"\A.*?'([a-z_]+\.[\w.]+)'",)
