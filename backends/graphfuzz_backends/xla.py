@@ -20,16 +20,6 @@ FLUSHED_SUBNORMALS = "subnormals flushed to zero"
 
 _SMALLEST_PROGRAM = b"import jax\nmodel = lambda x: [x + 1]\nshapes = [jax.ShapeDtypeStruct((), 'float32')]"
 _RUNS_BETWEEN_CLEARINGS = 300
-_NARROW_FLOATS = (
-    "8_e4m3fn",
-    "8_e4m3fnuz",
-    "8_e5m2",
-    "8_e5m2fnuz",
-    "8_e8m0fnu",
-    "6_e2m3fn",
-    "6_e3m2fn",
-    "4_e2m1fn",
-)
 
 SETTINGS: dict[str, Any] = {}  # the options of this run
 
@@ -72,7 +62,7 @@ class Xla(Backend):
     levels = ("O0", "O1", "O2", "O3")
     control = "op-by-op"
     second_level_share = 0.15  # they differ only in what LLVM does
-    declined_dtypes = (*(f"float{name}" for name in _NARROW_FLOATS), "int4", "uint4", "int2", "uint2")
+    declined_dtypes = ("float8_e8m0fnu", "float6_e2m3fn", "float6_e3m2fn")
     helpers = (compiler_options,)
     stages = {"import": "tracing", "compile": "code generation", "run": "generated code"}
 

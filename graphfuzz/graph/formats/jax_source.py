@@ -15,14 +15,14 @@ from graphfuzz.graph.formats.jax_rules.site import Site, array_source, dtype_sou
 from graphfuzz.graph.ir.graph import Declared, Graph, Node
 from graphfuzz.oracle.check import Untranslatable
 from graphfuzz.sandbox.outcome import Program
-from graphfuzz_backends.xla import IMPORTS
+from graphfuzz_backends.xla import IMPORTS, Xla
 from graphfuzz_operators import Invalid, TensorType
-from graphfuzz_operators.dtypes import ALL
+from graphfuzz_operators.dtypes import ANY, NAMES
 from graphfuzz_operators.packed import Packed
 from graphfuzz_operators.spec import as_list
 
 WRITTEN_OPERATORS = frozenset({*RULES, "If", "Loop", "Scan"})
-
+_DTYPES = frozenset(dtype for dtype in ANY if NAMES[dtype] not in Xla.declined_dtypes)
 _LITERAL_ELEMENTS = 4096  # a larger constant becomes an argument, or its text would take longer than XLA
 
 
@@ -97,8 +97,8 @@ class _Writer:
         return name
 
     def _define(self, name: str, source: str, tensor: TensorType) -> str:
-        if tensor.dtype not in ALL or isinstance(tensor.shape, Packed):
-            _lacks("sequences, optionals and narrow element types")
+        if tensor.dtype not in _DTYPES or isinstance(tensor.shape, Packed):
+            _lacks("sequences, optionals, or one of the model's element types")
         self._names[name], self._types[name] = source, tensor
         return source
 
@@ -106,7 +106,7 @@ class _Writer:
         if name in self._names:
             return self._names[name]
         array = self._constants[name]
-        if not isinstance(array, np.ndarray | np.generic) or (cell := to_cell(array)).dtype not in ALL:
+        if not isinstance(array, np.ndarray | np.generic) or (cell := to_cell(array)).dtype not in _DTYPES:
             _lacks("one of the model's element types")
         if name in self._run.inputs or array.size > _LITERAL_ELEMENTS:
             self.arguments[argument := self._fresh("x")] = np.asarray(array)
@@ -135,8 +135,8 @@ class _Writer:
             _lacks("a body that is invalid for its operands")
         if call is None:
             _lacks(f"this use of {node.operator}")
-        if any(result.dtype not in ALL for result in results):
-            _lacks("sequences, optionals and narrow element types")
+        if any(result.dtype not in _DTYPES for result in results):
+            _lacks("one of the model's element types")
         expressions = as_list(RULES[node.operator](Site(node.op, call, results, self._let), *operands))
         for name, expression, result in zip(node.outputs, expressions, results):
             if name:

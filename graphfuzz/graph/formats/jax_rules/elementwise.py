@@ -5,7 +5,7 @@ from functools import reduce
 from onnx_ir import DataType
 
 from graphfuzz.graph.formats.jax_rules.site import Rule, Site, dtype_source, numbers, template
-from graphfuzz_operators.dtypes import FLOATS, LIMITS
+from graphfuzz_operators.dtypes import ANY_FLOAT, FLOATS, LIMITS, NARROW_FLOATS, NARROW_INTEGERS
 
 _SAME_NAME = "Abs Sign Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh Tanh IsNaN"
 _INVERSES = "Asin Acos Atan Asinh Acosh Atanh"
@@ -97,6 +97,13 @@ def _gelu(s: Site, x: str) -> str:
 
 
 def _cast(s: Site, x: str, *_: str) -> str:
+    """To a narrow type, ONNX mostly saturates a float and rounds to the nearest integer; JAX does neither."""
+    source, target = s.call.dtype, s.results[0].dtype
+    if target in NARROW_FLOATS and s.call.attributes.get("saturate") != 0:
+        x = x if source in FLOATS else f"{x}.astype(jnp.float32)"
+        x = f"jnp.clip({x}, {LIMITS[target][0]}, {LIMITS[target][1]})"
+    elif target in NARROW_INTEGERS and source in ANY_FLOAT:
+        x = f"jnp.round({x})"
     return f"{x}.astype({s.result_dtype})"
 
 

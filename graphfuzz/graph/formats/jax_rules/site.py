@@ -9,7 +9,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from graphfuzz_operators import Call, TensorType
-from graphfuzz_operators.dtypes import FLOATS, NAMES, NUMPY
+from graphfuzz_operators.dtypes import ANY_FLOAT, FLOATS, NAMES, NUMPY
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,9 @@ def numbers(value: Any) -> str:
 
 def array_source(array: Any) -> str:
     dtype, values = dtype_source(DataType.from_numpy(array.dtype)), array
-    if array.dtype.kind == "f":  # through text, for the shortest digits that give the same number
+    if array.dtype.itemsize == 1 and DataType.from_numpy(array.dtype) in ANY_FLOAT:
+        values = array.astype(np.float64)
+    elif array.dtype.kind == "f":  # through text, for the shortest digits that give the same number
         values = array.astype(str).astype(np.float64)
     if not array.ndim:
         return f"{dtype}({numbers(values.tolist())})"
