@@ -29,7 +29,7 @@ from graphfuzz.graph.generator import child, founder, generate, tiled
 from graphfuzz.graph.loading import ModelLoading, load_cases, make_case
 from graphfuzz.graph.seeded import with_seeded_numbers
 from graphfuzz.graph.subject import subject
-from graphfuzz.graph.xla_cases import partly_folded, themed
+from graphfuzz.graph.xla_cases import often_special, partly_folded, themed
 from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.kind import Guidance
@@ -63,7 +63,7 @@ class GraphKind:
         if worker.backend.language == "jax":
             # Quick or not, one operator alone is seldom more than the control runs.
             case = self._draw(seed, random, themed(options, random), guidance, is_quick=True)
-            return partly_folded(case, random)
+            return partly_folded(often_special(case, random) if options.wide else case, random)
         case = self._draw(seed, random, options, guidance, is_quick=worker.backend.queue > 1)
         return (
             case.with_options(drawn)

@@ -4,7 +4,10 @@ from dataclasses import replace
 from functools import cache
 from random import Random
 
+from numpy.random import default_rng
+
 from graphfuzz.graph.case import GraphCase
+from graphfuzz.graph.edit.special_values import with_special_values
 from graphfuzz.graph.evaluate.run import Run
 from graphfuzz.graph.generate.options import Generation, Menu
 from graphfuzz_operators.schema import NEWEST_OPSET
@@ -20,7 +23,7 @@ _THEMES = (
     "LessOrEqual Not And Or BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Expand If Loop",
     "Add Sub Mul Div Pow Neg Abs Sqrt Exp Log Reciprocal Max Min Clip Cast Where Floor Less Equal",
 )
-_THEMED_SHARE = 0.7
+_THEMED_SHARE, _SPECIAL_SHARE = 0.7, 0.4
 _FOLDED_SHARE, _MOST_FOLDED = 0.2, 512  # of cases; and elements of an input
 
 
@@ -38,6 +41,16 @@ def _within(menu: Menu, theme: str) -> Menu:
     return narrowed if narrowed.operators <= menu.operators and narrowed.starts(NEWEST_OPSET) else menu
 
 
+def often_special(case: GraphCase, random: Random) -> GraphCase:
+    """A wrong algebraic rewrite is mostly right for all but infinities and NaN."""
+    if case.stem or case.largest > _MOST_FOLDED or random.random() >= _SPECIAL_SHARE:
+        return case
+    if not (special := with_special_values(case, random, default_rng(random.getrandbits(64)))):
+        return case
+    special.parent, special.stem = case.parent, case
+    return special
+
+
 def partly_folded(case: GraphCase, random: Random) -> GraphCase:
     """Now and then with constants for most inputs. XLA folds those in an interpreter of its own."""
     if random.random() >= _FOLDED_SHARE:
@@ -51,5 +64,5 @@ def partly_folded(case: GraphCase, random: Random) -> GraphCase:
         types={name: x for name, x in graph.types.items() if name not in fixed or name in graph.outputs},
     )
     folded = GraphCase(Run(graph, case.inputs, parent=case.run).complete())
-    folded.parent = case.parent
+    folded.parent, folded.stem = case.parent, case.stem
     return folded
