@@ -53,10 +53,11 @@ def fails_as_stated(finding: dict[str, Any], status: int | None, printed: str) -
 def checks(folder: Path) -> dict[str, bool]:
     finding = json.loads((folder / "finding.json").read_text())
     found = _BLOCK.search(report := (folder / "report.md").read_text())
+    real = set(_PLACEHOLDER.findall((finding["realistic"] or finding)["detail"]))  # a message may speak of N
     results = {
         "fails as stated": bool(found and fails_as_stated(finding, *run(found[2]))),
         f"has at most {_MOST_LINES} lines": bool(found and len(found[2].splitlines()) <= _MOST_LINES),
-        "has no placeholder in its title": not _PLACEHOLDER.search(finding["title"]),
+        "has no placeholder in its title": set(_PLACEHOLDER.findall(finding["title"])) <= real,
     }
     return results | ({"has a diff, if blamed": "`diff\n" in report} if finding["culprit"] else {})
 

@@ -245,3 +245,15 @@ def test_only_backends_on_a_gpu_may_use_winograd():
     allowed = {name for name, target in targets.items() if WINOGRAD in target.backend.liberties({})}
     assert allowed >= {"onnxruntime-cuda", "tvm-cuda", "tensorrt"}
     assert allowed.isdisjoint({"onnxruntime", "tvm", "openvino", "command"})
+
+
+def test_a_shape_that_hangs_on_a_rounded_weight_is_not_judged(worker):
+    """The product lies just below a tie, and ONNX Runtime's rounding of the weights carries it over."""
+    text = """g (uint8[1,2,1,1] x) => (int64[4,?] y)
+        <float s = {0.023}, float t = {0.05}, float[1] b = {-0.35369134},
+         float[1,2,2,2] k = {-0.09,0.77,1.19,-0.86,1.14,-1.45,-0.31,0.94}>
+        { d = DequantizeLinear(x, s) c = Conv<pads = [1,1,0,0]>(d, k, b)
+          q = QuantizeLinear(c, t) y = NonZero(q) }"""
+    case = case_from(text, x=np.uint8([76, 87]).reshape(1, 2, 1, 1))
+    assert check(case, worker("onnxruntime"), "none").verdict == PASS
+    assert not check(case, worker("onnxruntime"), "basic").verdict.is_finding

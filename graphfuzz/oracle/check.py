@@ -147,9 +147,12 @@ def _examined(
     if judgement.verdict.is_finding and _is_the_runtime_at_fault(case, worker, outcome):
         reason = f"{worker.backend.module} fails on the result, but another runtime runs it right"
         judgement = Judgement(Verdict.INCONCLUSIVE, f"{reason}: {judgement.detail}")
-    wrong_value = judgement.mismatch and judgement.mismatch.is_elementwise
+    # A value that a lossy pass moves may decide a shape, as NonZero's does.
+    may_be_a_loss = judgement.mismatch and (
+        judgement.mismatch.is_elementwise or judgement.mismatch.aspect == "shape"
+    )
     if (
-        wrong_value
+        may_be_a_loss
         and level != lowest
         and isinstance(case, Lenient)
         and (lossy := _lossy_passes(case, worker))

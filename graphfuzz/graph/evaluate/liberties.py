@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,13 @@ class LenientOutputs(ExpectedOutputs):
 
     def excuse(self, stopped: bool) -> str | None:
         return self._exact.excuse(stopped)
+
+    def _overruled(self, allowed: Allowed, stored: Any) -> Allowed:
+        """A stored output that is the exact one cannot settle a shape that a liberty leaves open."""
+        exact = next(y.value for y in self._exact.tight if y.name == allowed.name)
+        if allowed.value is None and exact is not None and np.array_equal(exact, stored):
+            return allowed
+        return super()._overruled(allowed, stored)
 
     @cached_property
     def rough(self) -> list[Allowed]:
