@@ -62,6 +62,7 @@ class Backend:
     declined_dtypes: ClassVar[tuple[str, ...]] = ()  # those that a campaign need not draw, such as "float64"
     levels: ClassVar[tuple[str, ...]]  # from the least optimized to the most
     rare_levels: ClassVar[tuple[str, ...]] = ()  # slow ones, which a campaign draws less often
+    levels_from_options: ClassVar[tuple[str, ...]] = ()  # those that only an option brings
     opt_in_levels: ClassVar[tuple[str, ...]] = ()  # those with passes that do not run by default
     realistic_levels: ClassVar[dict[str, str]] = {}  # for a level that nobody uses, the one that people do
     rare_weight: ClassVar[float] = 0.3

@@ -5,6 +5,7 @@ Scripts run in forks of it much as they would in a new interpreter, but without 
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -77,6 +78,8 @@ def _tell(line: Any, message: dict[str, Any]) -> None:
 
 
 def _serve(line: Any, prepare: Callable[[], None]) -> None:
+    gc.freeze()
+    gc.enable()  # it is off while the worker starts
     parent = os.getpid()
     for number, request in enumerate(map(json.loads, iter(line.readline, b""))):
         if not number:

@@ -79,6 +79,7 @@ class TorchCompile(Backend):
             self._run_smallest_program()
         except Exception as error:
             raise unusable(torch.__version__, f"{type(error).__name__}: {error}") from error
+        self._spare_repeated_builds()
         missing = {}
         if not shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")):
             missing["inductor"] = "a C++ compiler"
@@ -99,10 +100,11 @@ class TorchCompile(Backend):
         compiled = TorchCompile.build(TorchCompile.load(_SMALLEST_PROGRAM), "eager", [])
         TorchCompile.execute(compiled, {"x": np.ones(1, np.float32)})
 
-    def warm_up(self) -> None:
+    def _spare_repeated_builds(self) -> None:
         from graphfuzz_backends.pytorch import caches
 
         caches.share_one_off_costs(self._cache.parent)
+        caches.keep_loaded_kernels()
 
     @staticmethod
     def load(program: bytes) -> Any:

@@ -46,6 +46,7 @@ class TorchPrograms(Backend):
     batches = {"eager": 24, "aot_eager": 24, "inductor-passes": 16, "inductor": 24}
     main_level = "inductor"
     rare_levels = ("aoti",)
+    levels_from_options = ("custom",)
     timeout = 150.0
 
     declines = (

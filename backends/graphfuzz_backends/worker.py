@@ -241,6 +241,7 @@ def serve(parent: int, setup: str, source: str, *argument: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     channel, given = _Channel(), json.loads(setup)
     print_stacks_on_death()
+    gc.disable()  # imports leave little garbage, and looking for it takes a sixth of their time
     try:
         backend = find_backend(source, *argument)
         backend.options, backend.folder = given["options"], given["folder"]
@@ -257,6 +258,7 @@ def serve(parent: int, setup: str, source: str, *argument: str) -> None:
         return
     greeting["imported"] = backend.imported()
     gc.freeze()
+    gc.enable()
     if forked := backend.forks and not backend.needs_gpu:  # a CUDA context does not survive a fork
         _keep_forking(channel)
     channel.greet(greeting | {"server": os.getpid(), "forked": forked, "sanitized": is_sanitized()})

@@ -83,7 +83,7 @@ def _try_options(settings: Settings) -> None:
     targets = [
         target for target in settings.targets() if (target.options or target.arguments) and not settings.ray
     ]
-    with open_workers(targets, settings.limits()) as workers:
+    with open_workers(targets, settings.limits(), warm=False) as workers:
         for worker in workers:
             worker.is_usable()  # raises InputError for a bad option
 

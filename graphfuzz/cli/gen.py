@@ -40,7 +40,7 @@ def gen(
     MODES[settings.mode].check(settings)
     require_unused(output)
     paths = [output / f"{index:0{max(len(str(cases - 1)), 5)}}" for index in range(cases)]
-    with open_workers(settings.case_targets(), settings.limits()) as workers:
+    with open_workers(settings.case_targets(), settings.limits(), warm=False) as workers:
         for worker in (worker for worker in workers if worker.target.options):
             worker.is_usable()  # raises InputError for a bad option
         for path, case in zip(paths, MODES[settings.mode].cases(seed, settings, workers)):

@@ -107,9 +107,9 @@ def _of_the_run(diagnosis: Diagnosis[C], worker: Worker) -> Caveats:
 
 def _needed_options(diagnosis: Diagnosis[C], worker: Worker) -> list[str]:
     """The user's, unless it fails in the same way without any."""
-    if not worker.target.options:
+    if not worker.target.options or diagnosis.result.level in worker.backend.levels_from_options:
         return []
-    with Worker(replace(worker.target, options=()), worker.limits) as bare:
+    with Worker(replace(worker.target, options=()), worker.limits, warm=False) as bare:
         if diagnosis.result.level not in bare.release.levels:  # they name a compiler of the user's
             return []
         result = diagnosis.recurrence.check(diagnosis.case, bare, diagnosis.result.level)

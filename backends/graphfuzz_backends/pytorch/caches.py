@@ -10,6 +10,7 @@ import platform
 import shutil
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,6 +23,8 @@ from torch._inductor import codecache
 from graphfuzz_backends.pytorch import hooks
 
 VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+_KERNELS = "torch._inductor.codecache:CppPythonBindingsCodeCache"
+_PROBE_LOAD = "torch._inductor.cpu_vec_isa:VecISA._probe_load"
 _MOST_FAKE_RESULTS = 20_000
 # These grow with every compile, and torch._dynamo.reset leaves them.
 _GROWING = (
@@ -35,6 +38,7 @@ _GROWING = (
 )
 _programs = Path(tempfile.gettempdir())
 _users = 0
+_loaded_kernels: deque[str] = deque(maxlen=64)  # the latest, by their keys
 
 
 def settle(scratch: Path) -> None:
@@ -57,6 +61,27 @@ def share_one_off_costs(scratch: Path) -> None:
             return original(*arguments)
 
     hooks.wrap("torch._inductor.cpu_vec_isa:VecISA.check_build", probe)
+    if hooks.find(_PROBE_LOAD):
+        hooks.wrap(_PROBE_LOAD, _load_probe_once)
+
+
+def _load_probe_once(original: Callable[..., bool], isa: Any, library: str) -> bool:
+    """Inductor starts an interpreter to see that it loads."""
+    loads = Path(f"{library}.loads")
+    if not loads.exists() and original(isa, library):
+        loads.touch()
+    return loads.exists()
+
+
+def keep_loaded_kernels() -> None:
+    """Triage compiles one graph many times. A kernel's key covers its source and the flags of g++."""
+
+    def note(original: Callable[..., Any], cache: Any, path: str, key: str) -> Any:
+        library = original(cache, path, key)
+        _loaded_kernels.append(key)
+        return library
+
+    hooks.wrap(f"{_KERNELS}._load_library", note)
 
 
 def lasting_folder(scratch: Path) -> Path:
@@ -120,11 +145,14 @@ def _sweep() -> None:
 
 
 def clear_memory() -> None:
-    """Inductor's caches in this process."""
+    """Inductor's caches in this process, but for `keep_loaded_kernels`."""
+    kernels = hooks.find(f"{_KERNELS}.cache") or {}
+    kept = {key: kernels[key] for key in _loaded_kernels if key in kernels}
     for name in ("clear_caches", "clear_inductor_caches"):  # the second before 2.8
         if clear := hooks.find(f"torch._inductor.utils:{name}"):
             clear()
-            return
+            break
+    kernels.update(kept)
 
 
 def _forget() -> None:
