@@ -54,7 +54,7 @@ class TvmPrograms(Tvm):
     checked_limits = (*Tvm.checked_limits, _ASSERTED)
     operator_checks = ()
     places = ()
-    shared_code = (*Tvm.shared_code, r"/relax/op/op_common\.")  # checks that all operators make
+    shared_code = (*Tvm.shared_code, r"/(op_common|codegen_vm)\.")  # checks of every operator
     stages = {"import": "import", "compile": "import or compilation", "run": "kernel"}
 
     def lacks(self) -> str:
@@ -123,7 +123,7 @@ class TvmPrograms(Tvm):
 
     def pass_family(self, name: str) -> str:
         """The importer converts many operators with one function."""
-        return re.sub(r"(?<=converter )\S+ \((\w+)\)", r"\1", re.sub(r"[123]d(?=\b|_)", "", name))
+        return re.sub(r"(?<=converter )\S+ \((\w+)\)", r"\1", re.sub(r"_?[123]d(?=\b|_)", "", name))
 
     def cure(self, culprit: Sequence[str]) -> str:
         if not self.pinpoints(culprit[0]):

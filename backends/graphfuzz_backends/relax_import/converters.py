@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -58,16 +59,26 @@ class Watched:
     def module(self) -> Any:
         names = {node.target.__name__ for node in self.export.nodes} & convert_map().keys()
         watching = dict.fromkeys(names, self._convert)
-        return from_exported_program(
+        module = from_exported_program(
             self.export.program, run_ep_decomposition=False, custom_convert_map=watching
+        )
+        # With symbolic sizes, a replaced node has been converted too, for its type.
+        return (
+            relax.transform.DeadCodeElimination()(module) if self.export.program.range_constraints else module
         )
 
     def _convert(self, node: Any, importer: Any) -> Any:
-        value = self.export.values.get(node)
-        if self.is_replaced(node) and (constant := _constant(value, importer.block_builder)) is not None:
+        value, builder = self.export.values.get(node), importer.block_builder
+        convert = importer.create_convert_map()[node.target.__name__]
+        if self.is_replaced(node) and (constant := _constant(value, builder)) is not None:
+            if any(isinstance(size, torch.SymInt) for size in getattr(node.meta.get("val"), "shape", ())):
+                with suppress(Exception):  # fixed sizes would cure a later node's fault with symbolic ones
+                    own = convert(node)
+                    if own.ty.shape is not None and not _wrong_aspect(own, value):
+                        return builder.match_cast(constant, own.ty)
             return constant
         try:
-            result = importer.create_convert_map()[node.target.__name__](node)
+            result = convert(node)
         except Exception:
             self.failing = self.failing or node
             raise
