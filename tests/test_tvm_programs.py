@@ -60,7 +60,7 @@ def test_the_generator_is_told_what_the_importer_declines(tvm):
 
     assert "no converter for lgamma" in refusal("x.lgamma_()")
     assert "float dtype" in refusal("x.long().sin()")
-    assert not refusal("x.t().mul_(2).logsumexp(0)")
+    assert not refusal("x.t().mul_(2).repeat_interleave(2)")
 
 
 def test_a_wrong_value_is_blamed_on_its_operator_and_has_a_script_and_a_diff(tvm):
