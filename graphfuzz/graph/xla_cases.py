@@ -1,15 +1,24 @@
 """Aiming graphs at XLA, whose passes rewrite layouts, sums and integer arithmetic, but few activations."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from math import inf, nan
 from random import Random
+from typing import Any
 
-from numpy.random import default_rng
+import numpy as np
+from numpy.random import Generator, default_rng
 
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.edit.special_values import with_special_values
 from graphfuzz.graph.evaluate.run import Run
+from graphfuzz.graph.generate.draft import Draft
+from graphfuzz.graph.generate.formulas import formulas
 from graphfuzz.graph.generate.options import Generation, Menu
+from graphfuzz.graph.generator import realize
+from graphfuzz_operators import Invalid
+from graphfuzz_operators.dtypes import FLOATS, OF_NUMPY
 from graphfuzz_operators.schema import NEWEST_OPSET
 
 _LAYOUT = "Pad Slice Concat Reshape Transpose Expand"
@@ -24,6 +33,7 @@ _THEMES = (
     "Add Sub Mul Div Pow Neg Abs Sqrt Exp Log Reciprocal Max Min Clip Cast Where Floor Less Equal",
 )
 _THEMED_SHARE, _SPECIAL_SHARE = 0.7, 0.4
+_FORMULA_SHARE, _FORMULA_OPSET = 0.3, 18
 _FOLDED_SHARE, _MOST_FOLDED = 0.2, 512  # of cases; and elements of an input
 
 
@@ -39,6 +49,29 @@ def _within(menu: Menu, theme: str) -> Menu:
     """A user's own choice of operators stays as it is."""
     narrowed = Menu(frozenset(theme.split()), menu.dtypes)
     return narrowed if narrowed.operators <= menu.operators and narrowed.starts(NEWEST_OPSET) else menu
+
+
+def with_formulas(options: Generation, random: Random) -> GraphCase | None:
+    """Now and then, unless the user has chosen the operators, a pass, or very small graphs."""
+    is_free = options.wide and options.patterns and not (options.focus or options.large) and options.nodes > 2
+    if not is_free or _within(options.menu, _THEMES[-1]) is options.menu or random.random() >= _FORMULA_SHARE:
+        return None
+    with suppress(Invalid):
+        formulas(g := Draft(random, options, _FORMULA_OPSET))
+        if g.nodes:
+            ordinary = realize(g, values := default_rng(random.getrandbits(64)))
+            inputs = {name: _with_edges(x, values) for name, x in ordinary.inputs.items()}
+            case = GraphCase(ordinary.run.with_inputs(inputs))
+            case.stem = ordinary
+            return case
+    return None
+
+
+def _with_edges(array: Any, values: Generator) -> Any:
+    if OF_NUMPY[array.dtype] not in FLOATS:
+        return array
+    edges = values.choice((inf, -inf, nan, 0.0, 1.0, -1.0), array.shape).astype(array.dtype)
+    return np.where(values.random(array.shape) < 0.5, edges, array)
 
 
 def often_special(case: GraphCase, random: Random) -> GraphCase:
