@@ -22,6 +22,7 @@ from fault_triage import load, measure_case
 
 CORPUS = {fault.name: fault for fault in read_faults()}
 PROGRAMS = [name for name in CORPUS if name.startswith("torch/") and (FAULTS / name / "program.py").exists()]
+EXPORTED = [name for name in CORPUS if name.startswith("tvm-program/")]
 
 
 def test_the_page_and_the_known_file_are_up_to_date():
@@ -102,7 +103,17 @@ def test_a_program_still_fails_in_the_way_that_is_known(name, failing_programs):
     assert failing_programs[name].version.split("+")[0] == CORPUS[name].measured.release.split("+")[0]
 
 
-@pytest.mark.parametrize("name", [name for name in CORPUS if name not in PROGRAMS])
+@pytest.mark.xdist_group("tvm-program")
+@pytest.mark.parametrize("name", EXPORTED)
+def test_an_exported_program_still_fails_in_the_way_that_is_known(name, worker):
+    measured = CORPUS[name].measured
+    (result,) = check_programs([program(name)], worker("tvm-program"), measured.level)
+    assert (result.version, result.verdict) == (measured.release, measured.verdict)
+    # Some read past their operand, so a wrong value may be any.
+    assert result.detail.partition(" at index ")[0].startswith(measured.detail.partition(" at index ")[0])
+
+
+@pytest.mark.parametrize("name", [name for name in CORPUS if name not in PROGRAMS + EXPORTED])
 def test_a_fault_still_fails_and_is_known_by_its_signature(name, worker):
     compiler, measured = worker(CORPUS[name].backend), CORPUS[name].measured
     assert compiler.release.version.split("+")[0] == measured.release.split("+")[0]
