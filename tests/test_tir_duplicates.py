@@ -90,3 +90,8 @@ def test_a_value_is_not_forwarded_out_of_its_scope():
 )
 def test_a_title_names_the_structure_and_the_expression(name, words):
     assert KIND.subject(kept(name)) == f"a function with {words}"
+
+
+def test_a_fault_of_a_long_constant_is_not_taken_to_be_in_every_function():
+    needed = KIND.required_traits(written("Y[0] = 11863283"), exact=True)
+    assert not needed <= KIND.traits(written("Y[0] = T.max(Y[0], 1)"))

@@ -9,6 +9,7 @@ from graphfuzz.tir import ir, lowering
 from graphfuzz.tir.case import TirCase
 
 _ROUTINE = {"+", "-", "*", "not"}  # in almost any function, so they tell no fault from another
+_MOST_PLAIN_DIGITS = 6
 _STEP_FAMILIES = {"reverse_compute_at": "compute_at", "cache_read": "Alloc", "cache_write": "Alloc"}
 
 
@@ -83,6 +84,8 @@ def _words(case: TirCase, nodes: Iterable[Any]) -> Iterator[str]:
         if isinstance(node, ir.Op):
             yield f"{node.name}:{'float' if node.args[-1].dtype in ir.FLOATS else 'integer'}"
             yield from (f"{node.name} of {arg.name}" for arg in node.args if isinstance(arg, ir.Op))
+        elif isinstance(node, ir.Const) and len(f"{abs(node.value):.17g}") > _MOST_PLAIN_DIGITS:
+            yield "Const of many digits"  # without which its case may have no trait, and match any other
         elif isinstance(node, ir.If | ir.Let | ir.Alloc) or (
             isinstance(node, ir.For) and node.kind != "serial"
         ):
