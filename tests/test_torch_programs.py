@@ -117,6 +117,13 @@ def test_over_400_operators_can_be_called(compiler):
     assert len(called) > 500
 
 
+def test_a_huge_result_is_refused_before_it_is_computed(compiler):
+    compiler.service("open bench", calls=1, training=False)
+    setup = ["import torch\nx = torch.ones(2**20)"]
+    reply = compiler.service("step", setup=setup, statement="y = x[:, None] + x", names=["y"])
+    assert "too large" in reply["refused"]
+
+
 def test_named_operators_are_the_only_ones(compiler):
     kind = ProgramKind(CaseSettings(operators=("cumsum", "logaddexp"), dtypes=("float64",), nodes=4))
     fine_features = {s for seed in "abcdef" for s in kind.generate(seed, compiler, Guidance()).fine_features}

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from math import prod
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from graphfuzz_backends.pytorch.memory import overlaps_itself
 from graphfuzz_backends.pytorch.program import Code, is_plain, loaded
 from graphfuzz_backends.pytorch.reference import plain_control_flow
 from graphfuzz_backends.pytorch.shadow import Shadow
+from graphfuzz_backends.pytorch.step import Step, tensors_in
 
 _MOST_ELEMENTS = 300_000
+_MOST_PASSING_ELEMENTS = 10 * _MOST_ELEMENTS  # of a value within a statement
 _LITERAL_ELEMENTS = 256
 
 
@@ -26,12 +29,26 @@ class Critic(Protocol):
     def objection(self, statement: str) -> str: ...
 
 
+class _FrugalShadow(Shadow):
+    """Refuses a huge result before it is computed, which could take gigabytes and many seconds."""
+
+    def _follow(self, step: Step, args: Any, kwargs: Any) -> Any:
+        shapes = None
+        if prod(x.numel() for x in step.operands) > _MOST_PASSING_ELEMENTS:
+            with suppress(Exception):  # its shape depends on values, or it is about to refuse
+                meta_args, meta_kwargs = tree_map_only(Tensor, lambda x: x.to("meta"), (args, kwargs))
+                shapes = step.func(*meta_args, **meta_kwargs)
+        if any(x.numel() > _MOST_PASSING_ELEMENTS for x in tensors_in(shapes)):
+            raise ValueError("its result is too large")
+        return super()._follow(step, args, kwargs)
+
+
 class Bench:
     """A program under construction, with its variables in each of its calls."""
 
     def __init__(self, calls: int, training: bool, critic: Critic | None = None) -> None:
         self._scopes: list[dict[str, Any]] = [{} for _ in range(calls)]
-        self._training, self._shadow, self._critic = training, Shadow(), critic
+        self._training, self._shadow, self._critic = training, _FrugalShadow(), critic
         torch.set_num_threads(1)
         torch.manual_seed(0)
 
