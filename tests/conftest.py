@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -20,6 +21,12 @@ from support import PLANTED
 
 os.environ.update(NO_TELEMETRY)  # for the tests that import ONNX Runtime themselves
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    """As a job does, or every full collection walks all of torch and thousands of tests."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

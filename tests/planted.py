@@ -80,19 +80,6 @@ class SelfDefeating(Planted):
         return OnnxRuntime.build(model, "none", [])
 
 
-class Broken(Planted):
-    name = "broken"
-
-    def start(self):
-        raise ImportError("libmissing.so cannot be opened")
-
-
-class Absent(Planted):
-    name = "absent"
-    module = "no_such_compiler"
-    install_hint = "buy one"
-
-
 class PlantedInductor(TorchCompile):
     """A pass of Inductor's turns sin into cos."""
 

@@ -1,4 +1,4 @@
-"""Lets a plain script use the precompiled header that the workers share."""
+"""Lets a plain script use the precompiled header and the probes of the processor that the workers share."""
 
 import os
 import tempfile
@@ -8,8 +8,8 @@ from pathlib import Path
 
 
 @cache
-def script_folder():
-    """For TMPDIR, which alone decides where Inductor keeps that header."""
+def script_variables():
+    """TMPDIR alone decides where Inductor keeps that header."""
     from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
     from graphfuzz_backends.pytorch import caches
@@ -20,4 +20,4 @@ def script_folder():
     (lasting / "headers").mkdir(exist_ok=True)
     with suppress(FileExistsError):
         (inductor / "precompiled_headers").symlink_to(lasting / "headers")
-    return str(inductor.parent)
+    return {"TMPDIR": str(inductor.parent), caches.VARIABLE: str(lasting / "probes")}

@@ -29,7 +29,7 @@ def unary(operator):
     [
         ("onnxruntime", ["none", "basic", "extended", "layout", "all"]),
         ("tvm", ["unfused", "fused", "fused-O3", "extra"]),
-        ("torch", ["eager", "aot_eager", "inductor"]),
+        pytest.param("torch", ["eager", "aot_eager", "inductor"], marks=pytest.mark.xdist_group("torch")),
     ],
 )
 def test_a_plain_graph_passes_at_every_level(name, levels, worker):
@@ -104,7 +104,8 @@ def test_arrays_survive_the_wire():
 
 
 def test_backends_says_what_is_usable_and_why_not(cli):
-    rows = {row["name"]: row for row in cli("backends", "--plugin", PLANTED, "--json").json["backends"]}
+    ran = cli("backends", "--plugin", TESTS / "unusable.py", "--json")
+    rows = {row["name"]: row for row in ran.json["backends"]}
     assert all(rows[name]["usable"] for name in ("onnxruntime", "tvm", "torch"))
     assert (rows["absent"]["usable"], rows["absent"]["reason"]) == (False, "not installed; buy one")
     assert "libmissing.so" in rows["broken"]["reason"]

@@ -26,7 +26,7 @@ from graphfuzz.graph.kind import GraphKind
 from graphfuzz.graph.mode import generation
 from graphfuzz.oracle.kind import Guidance
 from graphfuzz.triage.finding import Fingerprint
-from support import COMMAND, PLANTED, run_script
+from support import COMMAND, PLANTED, TESTS, run_script
 
 FUZZ = ["fuzz", "--plain", "--dtypes", "float32", "--seed", 1]  # wide cases would meet real faults too
 ON_PLANTED = [*FUZZ, "--plugin", PLANTED, "-b", "planted", "--nodes", 4]
@@ -63,9 +63,13 @@ def meet_both_rewrites(cli, *options):
     return cli(*ALONE, *options, "--operators", "Sub,Abs", "--cases", 200, "--json")
 
 
-def test_five_planted_faults_make_exactly_five_findings(cli, tmp_path):
+def test_five_planted_faults_make_exactly_five_findings(cli, tmp_path, monkeypatch):
     limits = "--timeout", "2s", "--memory", "250M", "--no-coverage", "--oracle", "reference", "-o", tmp_path
-    cli(*ON_PLANTED, *limits, "--jobs", 1, "--operators", "Sin,Cos,Tanh,Abs", "--nodes", 2, "--cases", 16)
+    pairs = *ALONE, *limits, "--nodes", 2
+    with monkeypatch.context() as patch:  # a hang is confirmed with the whole limit, so haste does no harm
+        patch.setattr("graphfuzz.triage.diagnose._LEAST_PROBE_SECONDS", 0)
+        assert cli(*pairs, "--operators", "Cos", "--cases", 2, "--json").json["verdicts"] == {"timeout": 2}
+    cli(*pairs, "--operators", "Sin,Tanh,Abs", "--cases", 16)
     ran = meet_both_rewrites(cli, *limits)
     findings = ran.json["findings"]
     assert (ran.status, ran.json["cases"], ran.json["untriaged"]) == (1, 200, 0)
@@ -176,7 +180,7 @@ def test_a_campaign_that_can_judge_nothing_stops_and_says_why(cli, tmp_path):
 
 
 def test_a_backend_that_will_not_start_is_named(cli, tmp_path):
-    ran = cli("fuzz", "--plugin", PLANTED, "-b", "broken", "-o", tmp_path)
+    ran = cli("fuzz", "--plugin", TESTS / "unusable.py", "-b", "broken", "-o", tmp_path)
     assert ran.status == 3 and "libmissing.so" in ran.err
 
 

@@ -155,6 +155,8 @@ def test_a_command_shown_runs(line, cli, belongings, tmp_path, monkeypatch):
         arguments += ["--time", "1s", "--jobs", 1, "--operators", "Add"]
     if name in ("fuzz", "repro", "validate") and not re.search(r" -b |--mode|\.py", line):
         arguments += ["-b", "onnxruntime"]
+    if name == "einsum" and " -b " not in line:
+        arguments += ["-b", "tensora"]
     ran = cli(name, *arguments)
     may_find = name in ("fuzz", "report", "regress") or "faults/" in line
     assert ran.status in (0, int(may_find)) and ran.out, ran.err

@@ -113,7 +113,14 @@ def test_an_exported_program_still_fails_in_the_way_that_is_known(name, worker):
     assert result.detail.partition(" at index ")[0].startswith(measured.detail.partition(" at index ")[0])
 
 
-@pytest.mark.parametrize("name", [name for name in CORPUS if name not in PROGRAMS + EXPORTED])
+def with_its_worker(name):
+    """So that each compiler starts in one process only."""
+    return pytest.param(name, marks=pytest.mark.xdist_group(CORPUS[name].backend.replace("tvm-tir", "tir")))
+
+
+@pytest.mark.parametrize(
+    "name", [with_its_worker(name) for name in CORPUS if name not in PROGRAMS + EXPORTED]
+)
 def test_a_fault_still_fails_and_is_known_by_its_signature(name, worker):
     compiler, measured = worker(CORPUS[name].backend), CORPUS[name].measured
     assert compiler.release.version.split("+")[0] == measured.release.split("+")[0]

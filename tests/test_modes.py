@@ -13,7 +13,8 @@ from graphfuzz.graph.formats.torch_script import torch_script
 from graphfuzz.graph.oracles.gradient import Gradient
 from graphfuzz.oracle.check import check
 from graphfuzz.oracle.verdict import Verdict
-from shared_header import script_folder
+from graphfuzz.triage.script_check import run_for
+from shared_header import script_variables
 from support import TESTS, case_from, run_script
 
 
@@ -61,16 +62,18 @@ def test_gen_writes_cases_that_repro_takes(cli, mode, flags, tmp_path):
 
 def test_a_graphs_finding_on_torch_is_plain_pytorch(cli, tmp_path, monkeypatch):
     """On torch 2.13."""
-    monkeypatch.setenv("TMPDIR", script_folder())
     fault, out = TESTS.parent / "faults/torch/cumsum-of-constant-dtype", tmp_path / "out"
     cli("reduce", fault, "-b", "torch", "--time", "0.001s", "-o", out)
     script = (out / "repro.py").read_text()
     assert len(script.splitlines()) < 30 and f"```python\n{script}```" in (out / "report.md").read_text()
+    for name, value in script_variables().items():
+        monkeypatch.setenv(name, value)
     assert run_script(out / "repro.py").returncode == 1
     (out / "fixed.py").write_text(script.replace("torch.compile(", "(lambda model, **_: model)("))
     assert run_script(out / "fixed.py").stdout == "ok\n"
 
 
+@pytest.mark.xdist_group("torch")
 def test_a_plain_script_compares_gradients(worker, tmp_path):
     probe = Gradient(case_from("g (float[2] x) => (float[2] y) { y = Tanh(x) }", x=[0.1, -0.7]))
     sound = check(probe, worker("torch"), "aot_eager")
@@ -80,6 +83,6 @@ def test_a_plain_script_compares_gradients(worker, tmp_path):
 
     script = torch_script(probe, replace(wrong, level="aot_eager"), worker("torch"))
     (tmp_path / "right.py").write_text(script)
-    (tmp_path / "wrong.py").write_text(script.replace("= torch.compile(", "= lambda x: [1.01 * x.tanh()]  #"))
     assert run_script(tmp_path / "right.py").stdout == "ok\n"
-    assert "not close" in run_script(tmp_path / "wrong.py").stderr
+    spoiled = script.replace("= torch.compile(", "= lambda x: [1.01 * x.tanh()]  #")
+    assert "not close" in run_for(None, worker("torch"), "wrong.py", spoiled, {}).log

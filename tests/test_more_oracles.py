@@ -159,6 +159,7 @@ def test_one_ordinary_round_clears_a_suspect():
     assert "memory" in excess(lambda: [1, 1, 2**20], lambda: [1, 1, 2**30], 2)
 
 
+@pytest.mark.xdist_group("torch")
 @pytest.mark.parametrize("oracle", ["equivalent", "repeat", "resources", "gradient"])
 def test_a_sound_graph_passes_and_so_does_its_script(oracle, worker, tmp_path):
     tested, level = (worker("torch"), "aot_eager") if oracle == "gradient" else (worker("onnxruntime"), "all")

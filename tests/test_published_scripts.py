@@ -91,6 +91,7 @@ def test_a_script_is_held_to_the_limits_and_the_worker_goes_on(wrong, monkeypatc
     assert check(wrong.case, compiler, "plain").verdict == Verdict.PASS
 
 
+@pytest.mark.xdist_group("programs")
 def test_a_script_sees_none_of_the_workers_hooks(worker):
     script = (
         "from torch._inductor.graph import GraphLowering\n"
@@ -138,6 +139,7 @@ def test_a_title_stays_text_in_an_exported_test(wrong):
     assert (test.today, test.cured) == ("", "")
 
 
+@pytest.mark.xdist_group("programs")
 def test_a_pytorch_program_becomes_a_short_script_and_a_test_case(worker):
     """On torch 2.13."""
     from graphfuzz.pytorch.case import ProgramCase

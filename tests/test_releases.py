@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from math import inf
 from xml.etree import ElementTree
 
 import onnx
@@ -131,10 +132,14 @@ def test_changes(old, new, expected):
     assert change(old, new) == expected
 
 
-def test_fuzzing_both_finds_what_is_newly_wrong_and_newly_declined(cli, tmp_path):
+def test_fuzzing_both_finds_what_is_newly_wrong_and_newly_declined(cli, tmp_path, monkeypatch):
+    def until_both_are_found(_):
+        return 0 if len(list(tmp_path.glob("run/findings/forgetful-*"))) >= 2 else inf
+
+    monkeypatch.setattr("graphfuzz.campaign.schedule.Schedule._cases_left", until_both_are_found)
     ran = cli(
         *("regress", "--old", "onnxruntime:none", "--new", "forgetful", "--plugin", PLANTED, "--json"),
-        *("--time", "20s", "--ops", "Abs,Sub,Floor", "--dtypes", "float32", "--nodes", 3, "--seed", 1),
+        *("--time", "5m", "--ops", "Abs,Sub,Floor", "--dtypes", "float32", "--nodes", 3, "--seed", 1),
         *("--plain", "--jobs", 1, "-o", tmp_path / "run"),
     )
     assert ran.status == 1

@@ -198,24 +198,33 @@ def test_a_refused_step_is_counted_and_any_other_exception_is_a_failure():
     assert verdict == "pass" and reason.startswith("compute_inline is left out: ")
 
 
-@pytest.mark.parametrize(
-    "culprit", ["s_tir.RenormalizeSplitPattern", "s_tir.HoistIfThenElse", "tirx.UnrollLoop"]
-)
-def test_a_planted_wrong_pass_is_found_reduced_and_blamed(culprit, worker):
-    kind, tvm = TirKind(), worker("planted-tir")
-    sign = {"s_tir.RenormalizeSplitPattern": "% of +", "s_tir.HoistIfThenElse": "!=:integer"}.get(
-        culprit, "unroll"
-    )
+SIGNS = {
+    "s_tir.RenormalizeSplitPattern": "% of +",
+    "s_tir.HoistIfThenElse": "!=:integer",
+    "tirx.UnrollLoop": "unroll",
+}
+
+
+@pytest.fixture(scope="module")
+def miscompiled(worker):
+    """For each planted pass, the first generated case that it gets wrong."""
+    kind, tvm, found = TirKind(), worker("planted-tir"), {}
     for index in range(2000):
         case = kind.generate(f"1/{index}", tvm, Guidance())
-        if (
-            not {culprit, sign} <= kind.traits(case)
-            or check(case, tvm, "mutated").verdict != Verdict.WRONG_RESULT
-        ):
-            continue
-        if check(case, tvm, "mutated", [culprit]).verdict == Verdict.PASS:
+        traits = kind.traits(case)
+        suspects = [name for name, sign in SIGNS.items() if name not in found and {name, sign} <= traits]
+        if suspects and check(case, tvm, "mutated").verdict == Verdict.WRONG_RESULT:
+            found |= {
+                name: case for name in suspects if check(case, tvm, "mutated", [name]).verdict == "pass"
+            }
+        if len(found) == len(SIGNS):
             break
-    diagnosis = diagnose(kind, case, tvm, "mutated", 600)
+    return found
+
+
+@pytest.mark.parametrize("culprit", SIGNS)
+def test_a_planted_wrong_pass_is_found_reduced_and_blamed(culprit, miscompiled, worker):
+    diagnosis = diagnose(TirKind(), miscompiled[culprit], worker("planted-tir"), "mutated", 600)
     assert diagnosis.culprit == [culprit] and diagnosis.case.size <= 4
 
 

@@ -22,6 +22,7 @@ from graphfuzz.pytorch.trust import beyond_the_language
 from graphfuzz.triage.diagnose import diagnose
 from graphfuzz.triage.document import document
 from graphfuzz.triage.finding import Fingerprint
+from graphfuzz.triage.script_check import run_for
 from support import TESTS, check_programs, run_script
 
 pytestmark = pytest.mark.xdist_group("programs")
@@ -158,8 +159,9 @@ def test_a_buried_fault_is_reduced_blamed_and_written_as_plain_pytorch(compiler,
     (tmp_path / "repro.py").write_bytes(files["repro.py"])
     assert len(finding.script.splitlines()) <= 25 and "graphfuzz" not in finding.script
     assert "Tensor-likes are not equal" in run_script(tmp_path / "repro.py").stderr
-    (tmp_path / "repro.py").write_text(finding.script.replace('"aot_eager"', '"eager"'))
-    assert run_script(tmp_path / "repro.py").returncode == 0
+    assert (
+        run_for(None, compiler, "repro.py", finding.script.replace('"aot_eager"', '"eager"'), {}).status == 0
+    )
 
 
 @pytest.mark.parametrize(
