@@ -12,10 +12,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from graphfuzz_backends.backend import Release, cured_without
+from graphfuzz_backends.backend import BadOption, Release, cured_without
 from graphfuzz_backends.pristine import keep_pristine
 from graphfuzz_backends.sides import Blamed, Show
 from graphfuzz_backends.tvm import Tvm, refusing_release
+from graphfuzz_backends.tvm_passes import MIXED_PRECISION
 
 _SMALLEST_PROGRAM = """
 import torch
@@ -65,6 +66,8 @@ class TvmPrograms(Tvm):
         return [*super().requirements(release), f"torch=={torch}", "expecttest", "setuptools"]
 
     def start(self) -> Release:
+        if self.options.get(MIXED_PRECISION):
+            raise BadOption(f"{MIXED_PRECISION} gives up accuracy, which is bounded only for ONNX graphs")
         os.environ.update(TVM_NUM_THREADS="1", TVM_BACKTRACE="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
         import torch
         import torch._dynamo  # which every export imports
