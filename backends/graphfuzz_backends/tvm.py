@@ -159,7 +159,7 @@ class Tvm(Backend):
     varied_share = 0.4
     native_library = "libtvm"
 
-    declines = (
+    declines: ClassVar[tuple[str, ...]] = (
         r"^(OpNotImplemented|NotImplementedError|OpAttributeUnImplemented)\b",
         r"^.*(\b[Uu]nsupported\b|\bnot (yet |currently )?support|\b[Oo]nly\b[^:]*\bsupport|supported only)",
         r"only applies to float|requires the input tensor to have float dtype",
@@ -171,7 +171,7 @@ class Tvm(Backend):
         _WHOLE_BYTES,
     )
     # The limits that its importer and its operators state through an assertion.
-    checked_limits = (
+    checked_limits: ClassVar[tuple[str, ...]] = (
         r"Only constant (axes|depth|values) currently supported|Only constant position supported",
         r"Only resize1d.*resize3d are supported|Currently only 1D.* pooling is supported",
         r"Types \[.*\] are supported only, but",
@@ -183,7 +183,7 @@ class Tvm(Backend):
         r"Unsupported input dtype: ",  # of its sorting kernels
         _WHOLE_BYTES,
     )
-    operator_checks = (
+    operator_checks: ClassVar[tuple[str, ...]] = (
         r'onnx_frontend\.py", line \d+, in _impl_v\d+\n +(raise |assert (?s:.*)AssertionError)',
     )
     # After a failure of nvcc, the message starts with the kernels' source.
@@ -191,13 +191,18 @@ class Tvm(Backend):
         r"(?m)^\S+\(\d+\): (?:catastrophic |internal )?error(?: #[\w-]+)?: (.+)",
         r"(?m)^(?:nvcc|nvlink|ptxas)\b.*?\b(?:error|fatal) *: (.+)",
     )
-    places = (r"not supported for frontend ONNX: (\w+)", r"Error converting operator (\w+)")
+    places: ClassVar[tuple[str, ...]] = (
+        r"not supported for frontend ONNX: (\w+)",
+        r"Error converting operator (\w+)",
+    )
     boilerplate: ClassVar[tuple[str, ...]] = (
         r"^function\.pxi.*",
         r"(?<=an independent Var), but got .*",
         r"(?<=in source layout)\w+",
     )
-    shared_code = (r"src/(sym|arith|ir|target)/",)  # analysis, the IR's constructors, code generation
+    shared_code: ClassVar[tuple[str, ...]] = (
+        r"src/(sym|arith|ir|target)/",
+    )  # analysis, the IR's constructors, code generation
     stages = {**Backend.stages, "run": "import or kernel"}
 
     def requirements(self, release: str) -> list[str]:

@@ -96,7 +96,7 @@ def _constant(value: Any, builder: Any) -> Any:
 
 
 def _wrong_aspect(result: Any, value: Any) -> str:
-    kind = getattr(result, "ty", None) or getattr(result, "struct_info_", None)
+    kind: Any = getattr(result, "ty", None) or getattr(result, "struct_info_", None)
     if not isinstance(value, torch.Tensor) or not hasattr(kind, "ndim"):
         return ""
     sizes = [getattr(size, "value", None) for size in getattr(kind.shape, "values", ())]

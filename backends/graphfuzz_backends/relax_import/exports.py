@@ -106,7 +106,7 @@ class Export:
 
 def _export(program: Program, arguments: tuple[Any, ...]) -> Export | Declined:
     given = tree_map_only(Tensor, dense, arguments)
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for x in tensors_in(given):
         shapes[x] = [torch.export.Dim.AUTO] * x.dim()
     try:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 import tvm
+from torch.utils.dlpack import from_dlpack
 
 from graphfuzz_backends.pytorch.step import tensors_in
 from graphfuzz_backends.pytorch.trial import Trial
@@ -22,7 +22,7 @@ def _run(module: Any, export: Export, level: str, disabled: Sequence[str]) -> li
     enter("run")
     result = machine["main"](*(tvm.runtime.from_dlpack(dense(x)) for x in tensors_in(export.arguments)))
     enter(REFERENCE_STAGE)
-    return [torch.from_dlpack(y).clone() if hasattr(y, "numpy") else y for y in result]
+    return [from_dlpack(y).clone() if hasattr(y, "numpy") else y for y in result]
 
 
 def trial(
