@@ -200,9 +200,8 @@ class Tvm(Backend):
         r"(?<=an independent Var), but got .*",
         r"(?<=in source layout)\w+",
     )
-    shared_code: ClassVar[tuple[str, ...]] = (
-        r"src/(sym|arith|ir|target)/",
-    )  # analysis, the IR's constructors, code generation
+    # Analysis, the IR's constructors, code generation.
+    shared_code: ClassVar[tuple[str, ...]] = (r"src/(sym|arith|ir|target)/",)
     stages = {**Backend.stages, "run": "import or kernel"}
 
     def requirements(self, release: str) -> list[str]:
