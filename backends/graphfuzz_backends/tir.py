@@ -180,8 +180,8 @@ class Tir(Tvm):
     rare_levels, rare_weight = ("minimal", "mutated-O3", "mutated-c"), 0.12  # type: ignore[assignment]
     realistic_levels = dict.fromkeys(("minimal", "mutated"), "mutated-O3")
     timeout = 60.0
-    declines = (r"^NotImplementedError",)  # type: ignore[assignment]
-    places = (r"(\S+) leaves ill-formed IR",)  # type: ignore[assignment]
+    declines = (r"^NotImplementedError",)
+    places = (r"(\S+) leaves ill-formed IR",)
     boilerplate = (
         r"^(function\.pxi|tir\.py|diagnostics\.py).*",
         r"^DiagnosticError: error: |^\w+Error: (?=Check failed)",
