@@ -11,10 +11,9 @@ from graphfuzz_backends import Backend, BadOption, Release, iree_errors
 from graphfuzz_backends.backend import SMALLEST_MODEL
 from graphfuzz_backends.iree_phases import failing_step
 from graphfuzz_backends.iree_stages import OPTIONS, compiler_flags, import_model, operator_at, run_phases
-from graphfuzz_backends.losses import POLYNOMIALS
+from graphfuzz_backends.losses import FLUSHED_SUBNORMALS, POLYNOMIALS
 from graphfuzz_backends.pristine import keep_pristine
 from graphfuzz_backends.sides import Blamed, Show, show_both_ways
-from graphfuzz_backends.xla import FLUSHED_SUBNORMALS
 
 # IREE cannot skip a pass by name. These flags each switch one off, and the IR shows that after this phase.
 _SWITCHES = {

@@ -12,11 +12,11 @@ from typing import Any
 
 from graphfuzz_backends import xla_passes
 from graphfuzz_backends.backend import Backend, BadOption, Release
+from graphfuzz_backends.losses import FLUSHED_SUBNORMALS
 from graphfuzz_backends.pristine import keep_pristine
 from graphfuzz_backends.sides import Blamed, Show
 
 IMPORTS = ("import jax", "import jax.numpy as jnp", "from jax import lax")
-FLUSHED_SUBNORMALS = "subnormals flushed to zero"
 
 _SMALLEST_PROGRAM = b"import jax\nmodel = lambda x: [x + 1]\nshapes = [jax.ShapeDtypeStruct((), 'float32')]"
 _RUNS_BETWEEN_CLEARINGS = 300
@@ -45,7 +45,7 @@ def _try_options(options: Mapping[str, Any]) -> None:
             raise RuntimeError("in this release, a compile's options cannot switch passes on over XLA_FLAGS")
     for key, value in options.items():
         if key == "xla_backend_optimization_level":
-            raise BadOption(f"{key} is set by the level: choose one with --level")
+            raise BadOption(f"{key} is set by the level: choose it as in -b xla:O2")
         try:
             xla_passes.compile_with(model, compiler_options("O3", [], {key: value}))
         except Exception as error:

@@ -26,7 +26,7 @@ from graphfuzz.oracle.check import Untranslatable
 from graphfuzz.oracle.judge import Expected
 from graphfuzz.sandbox.options import CaseOptions
 from graphfuzz.sandbox.outcome import TOO_LARGE, ExternalData, Outcome, Program
-from graphfuzz_backends.xla import FLUSHED_SUBNORMALS
+from graphfuzz_backends.losses import FLUSHED_SUBNORMALS
 
 
 class GraphCase:
