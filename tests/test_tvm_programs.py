@@ -39,6 +39,7 @@ def test_it_is_what_tvm_means_for_programs_and_is_no_default():
         ("return x.cumsum(0)", "torch.full((64,), 1.1).bfloat16()", Verdict.PASS),  # it rounds at every step
         ("return x.lgamma()", WHOLE, Verdict.UNSUPPORTED),
         ("return x + 1 if x.sum() > 0 else x", WHOLE, Verdict.UNSUPPORTED),
+        ("return x.unsqueeze_(-3)", "torch.ones(2, 1, 2)", Verdict.UNSUPPORTED),  # export raises IndexError
     ],
 )
 def test_only_what_tvm_promises_is_compared(tvm, body, arguments, verdict):

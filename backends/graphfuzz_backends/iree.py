@@ -53,6 +53,7 @@ class Iree(Backend):
     levels = ("O0", "O1", "O2", "O3")
     second_level_share = 0.1
     input_sets = 3
+    timeout = 20.0  # a compile takes about a second
     declined_dtypes = ("float64", "bfloat16", "string", "uint16", "uint32", "uint64", *_NARROW)
     helpers = (compiler_flags, import_model, operator_at, run_phases)
     names_failing_step = True

@@ -61,6 +61,8 @@ def loose_signature(result: Result, culprit: Sequence[str], outline: Outline) ->
     rewrite = f"{' + '.join(culprit)} | {outline.text}"
     if throws and outcome.stage == "import" and outcome.place:
         return f"{seen} | {outcome.place}"  # whatever fed the operator that it could not read
+    if result.verdict == Verdict.CRASH and outcome.stage == "import" and not (culprit or outcome.reason):
+        return f"crash | {outline.text}"  # where a damaged heap gives way hangs on the node's details
     if culprit and seen == "wrong aliasing":  # which a write turns into a wrong value
         return f"{' + '.join(culprit)} | {outline.text or 'write'} | value"
     if culprit and outline.conditions and result.verdict == Verdict.WRONG_RESULT:

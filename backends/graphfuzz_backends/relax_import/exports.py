@@ -117,7 +117,8 @@ def _export(program: Program, arguments: tuple[Any, ...]) -> Export | Declined:
                 dynamic_shapes=shapes if program.options.get("dynamic") else None,
             ).run_decompositions()
     except Exception as error:
-        return Declined(f"torch.export does not take it: {type(error).__name__}")
+        # In quotes, or a name such as IndexError would read as a slip of the compiler's.
+        return Declined(f"torch.export does not take it: '{type(error).__name__}'")
     for state in (exported.state_dict, exported.constants):  # later calls may change the originals
         state.update(tree_map(copy.deepcopy, dict(state)))
     return Export(exported, tree_leaves(given))
