@@ -16,7 +16,7 @@ from graphfuzz.sandbox import releases
 from support import parse
 
 RELEASES = "1.0", "2.0rc1", "2.0", "3.0a1"
-TOY = SimpleNamespace(package="toy", requirements=lambda release: [])
+TOY = SimpleNamespace(package="toy", release_variant="", requirements=lambda release: [])
 PLUGIN = """
 from graphfuzz_backends import Backend, Release
 

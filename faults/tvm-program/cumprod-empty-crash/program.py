@@ -1,9 +1,0 @@
-import torch
-
-
-def model(x0):
-    return x0.cumprod(0)
-
-
-def inputs():
-    return [(torch.zeros((0,)),)]
