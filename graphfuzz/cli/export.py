@@ -17,12 +17,11 @@ from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.report.terminal import say
 from graphfuzz.triage.blame import blame
 from graphfuzz.triage.diagnose import Diagnosis
+from graphfuzz.triage.finding import REALISTIC
 from graphfuzz.triage.investigate import Rate
 from graphfuzz.triage.scripts import Failing
 from graphfuzz.triage.title import title
 from graphfuzz.triage.upstream_test import UpstreamTest, upstream_test
-
-_REALISTIC = "realistic"
 
 
 def export(
@@ -102,7 +101,7 @@ def _first_failure(
     replay: Replay, stored: Stored, loading: Loading, record: dict[str, Any]
 ) -> tuple[Failing | None, set[Verdict]]:
     """In the form that the finding's report shows, and at its level, if it still fails there."""
-    realistic, seen = stored.file.with_name(_REALISTIC), set[Verdict]()
+    realistic, seen = stored.file.with_name(REALISTIC), set[Verdict]()
     forms = [replay.find_one(realistic), stored] if record and realistic.is_dir() else [stored]
     recurrence, workers = replay.recurrence(stored), replay.workers_for(stored)
     cases = (case for form in forms for case in replay.load(form, loading).values())

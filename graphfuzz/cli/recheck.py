@@ -22,7 +22,7 @@ from graphfuzz.report.terminal import counted, headline, say
 from graphfuzz.sandbox.options import spelled
 from graphfuzz.sandbox.target import RELEASE, choose, known_targets, select_targets
 from graphfuzz.sandbox.worker import Worker
-from graphfuzz.triage.finding import Finding
+from graphfuzz.triage.finding import REALISTIC, Finding
 
 
 class Recheck(ExitStack):
@@ -139,7 +139,7 @@ def _judged(finding: Finding, replay: Replay, stored: Stored, worker: Worker) ->
     home = Path(finding.path)
     own: Sequence[Result] = []
     passed = 0
-    for folder in (home, *home.glob("realistic"), *sorted(home.glob(f"{VARIANTS}/[0-9]*"))):
+    for folder in (home, *home.glob(REALISTIC), *sorted(home.glob(f"{VARIANTS}/[0-9]*"))):
         results = _results(replay, stored if folder == home else replay.find_one(folder), stored, worker)
         own = results if folder == home else own
         passed += any(result.verdict == Verdict.PASS for result in results)

@@ -20,7 +20,7 @@ from graphfuzz.sandbox.outcome import ServiceFailed
 from graphfuzz.sandbox.target import RELEASE
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis
-from graphfuzz.triage.finding import LOG_FILE, Finding
+from graphfuzz.triage.finding import LOG_FILE, REALISTIC, Finding
 from graphfuzz.triage.frames import frames
 from graphfuzz.triage.investigate import Rate, investigate
 from graphfuzz.triage.pass_diff import pass_diff
@@ -138,7 +138,7 @@ def document(
         finding.realistic = {"text": told["text"], "detail": lead.result.detail, "drawing": told["drawing"]}
         finding.realistic["comparison"] = _comparison(lead.result)
         beside = lead.case.files() | told["files"] | recurrence.files()
-        files |= {f"realistic/{name}": content for name, content in beside.items()}
+        files |= {f"{REALISTIC}/{name}": content for name, content in beside.items()}
     return finding, files | written.files | {LOG_FILE: full_log(result)}
 
 

@@ -10,6 +10,7 @@ from graphfuzz.triage.severity import Rank, rank
 
 FORMAT = 1  # of finding.json
 LOG_FILE = "log.txt"
+REALISTIC = "realistic"  # the folder of that form
 _PRINTED = """
     id path backend version level verdict signature aliases title culprit stage operators variants nodes hits
     detail disputed reproduced attempts mode oracle options stack earlier reduced imported

@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Generic, NamedTuple
 
 from graphfuzz.oracle.caveats import SCALAR, Caveat, Caveats, of_checks, of_level, of_options
-from graphfuzz.oracle.check import Result, check
+from graphfuzz.oracle.check import Result, check, program_for
 from graphfuzz.oracle.kind import C, Kind
 from graphfuzz.oracle.verdict import SIGN, Verdict
-from graphfuzz.sandbox.options import CaseOptions
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.diagnose import Diagnosis
 from graphfuzz.triage.reduce import reduce
@@ -92,9 +91,7 @@ def _is_the_fault(case: C, result: Result, diagnosis: Diagnosis[C], worker: Work
 
 def _of_the_run(diagnosis: Diagnosis[C], worker: Worker) -> Caveats:
     result, backend = diagnosis.result, worker.backend
-    settings = diagnosis.case.program(backend.language).settings
-    is_foreign = isinstance(settings, CaseOptions) and settings.backend != worker.target.name
-    options = [*(() if is_foreign else settings), *_needed_options(diagnosis, worker)]
+    options = [*program_for(diagnosis.case, worker).settings, *_needed_options(diagnosis, worker)]
     found = of_options(key for key in options if key != backend.thread_option)
     found = found or of_level(result.level, backend.opt_in_levels)
     if result.mismatch and result.mismatch.aspect == SIGN:
