@@ -14,8 +14,12 @@ from graphfuzz.triage.scripts import Failing
 
 _MAIN = 'if __name__ == "__main__":'
 _WIDTH, _LONGEST_DETAIL, _LONGEST_NAME = 88, 300, 70
-# So that pytest prints a failure as Python would.
-_PYTEST = {"PYTEST_ADDOPTS": "--tb=native -s -p no:cacheprovider", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+# So that a test's runner prints a failure as Python would.
+_PLAIN_RUNNER = {
+    "PYTEST_ADDOPTS": "--tb=native -s -p no:cacheprovider",
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "CI": "",  # or PyTorch's writes XML, with a package that only its own CI has
+}
 _NO_PYTEST = "ModuleNotFoundError: No module named 'pytest'"
 _HOPES = {
     Verdict.WRONG_RESULT: "is_right",
@@ -68,7 +72,7 @@ def _tried(failing: Failing, reproduction: Reproduction, title: str) -> Upstream
 
     def run(text: str, fails: bool) -> ScriptRun:
         how = result if fails else None, worker, f"{name}.py"
-        ran = run_for(*how, text, failing.case.files(), _PYTEST)
+        ran = run_for(*how, text, failing.case.files(), _PLAIN_RUNNER)
         if ran.exception[0] == _NO_PYTEST and text.endswith(_main(_PLAIN)):  # as in another release's folder
             return run_for(*how, f"{text.removesuffix(_main(_PLAIN))}{name}()\n", failing.case.files())
         return ran
