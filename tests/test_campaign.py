@@ -162,6 +162,14 @@ def test_a_failing_case_counts_as_a_use_of_its_features():
     assert (report.verdicts, report.supported.total()) == ({"crash": 1}, 1)
 
 
+def test_the_cases_that_are_traced_are_not_all_of_one_sort():
+    settings = Settings(("onnxruntime",), seed=1, nodes=4, plain=True)
+    with Job(settings, GraphKind(generation(settings)), None) as job:
+        task = FuzzTask("onnxruntime", Knowledge(Guidance(), []), range(60), 600)
+        drawn = [job._draw(index, "", task, job.workers["onnxruntime"]) for index in task.indices]
+    assert any(one.watch.trace and len(one.case.graph.nodes) > 1 for one in drawn)
+
+
 def test_a_full_disk_stops_it_cleanly_and_it_resumes(cli, tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))

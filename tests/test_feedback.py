@@ -112,7 +112,7 @@ def test_what_a_release_declines_is_remembered_but_not_for_ever(tmp_path, monkey
     assert support_cache.recalled("some-1.0") == ({}, {})
     support_cache.remember("some-1.0", Counter({"Add-14:float32": 9}), Counter({"Conv-22:float64": 500}))
     weights = feature_weights(*support_cache.recalled("some-1.0"))
-    assert weights.keys() == {"Conv-22:float64"} and 0 < weights["Conv-22:float64"] < 0.2
+    assert weights.keys() == {"Conv", "Conv-22:float64"} and 0 < weights["Conv-22:float64"] < 0.2
     assert support_cache.recalled("some-1.1") == ({}, {})
 
 

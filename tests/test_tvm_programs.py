@@ -79,3 +79,17 @@ def test_a_wrong_dtype_is_one_fault_with_the_error_that_it_causes(tvm):
     wrong, error = (diagnose(ProgramKind(), case, tvm, "unfused", seconds=0) for case in cases)
     assert (wrong.result.verdict, error.result.verdict) == (Verdict.WRONG_RESULT, Verdict.ERROR)
     assert wrong.culprit == error.culprit == ["converter aten.mm"] and wrong.signature == error.signature
+
+
+@pytest.mark.parametrize(
+    ("bodies", "arguments"),
+    [
+        (("x.sum(0)", "x.topk(1)"), "torch.tensor(2.0)"),
+        (("x.add(x, alpha=2)", "x.sub(x, alpha=2)"), WHOLE),
+        (("x.prod()", "x.cumprod(0)"), WHOLE + ".int()"),
+    ],
+)
+def test_one_oversight_in_related_converters_is_one_fault(tvm, bodies, arguments):
+    cases = (program(f"return {y}", arguments) for y in bodies)
+    first, second = (diagnose(ProgramKind(), case, tvm, "unfused", seconds=0) for case in cases)
+    assert first.culprit != second.culprit and first.signature == second.signature

@@ -14,12 +14,14 @@ from graphfuzz.graph.formats.jax_source import WRITTEN_OPERATORS
 from graphfuzz.graph.generate.options import Generation, Menu
 from graphfuzz.graph.generator import generate
 from graphfuzz.graph.kind import GraphKind
+from graphfuzz.graph.xla_cases import aimed
 from graphfuzz.oracle.check import assess, check
 from graphfuzz.oracle.kind import Guidance
-from graphfuzz.sandbox.outcome import Outcome
+from graphfuzz.sandbox.outcome import Outcome, Watch
 from graphfuzz.sandbox.target import select_targets
 from graphfuzz.sandbox.worker import Worker
 from graphfuzz.triage.blame import blame
+from graphfuzz.triage.diagnose import diagnose
 from graphfuzz.triage.pass_diff import pass_diff
 from graphfuzz.triage.recurrence import STEADY
 from graphfuzz.triage.short_script import written_from_calls
@@ -76,6 +78,14 @@ def test_a_campaign_draws_only_what_can_be_written(worker):
         assert {node.operator for node in graph.all_nodes()} <= WRITTEN_OPERATORS and not graph.is_symbolic
 
 
+def test_a_large_chain_reaches_the_library_of_kernels(worker):
+    options = Generation(wide=True, static=True, max_opset=1000)
+    cases = (aimed(options, Random(seed)) for seed in range(40))
+    large = next(c for c in cases if c and c.largest > 20_000 and c.graph.nodes[-1].op_type == "ReduceSum")
+    assert check(large, worker("xla"), "O3", watch=(watch := Watch(trace=True))).verdict == "pass"
+    assert watch.fired["dot-library-rewriter"] or watch.fired["tree_reduction_rewriter"]
+
+
 def test_no_name_reaches_the_source():
     case = case_from(
         'g (float[1] "x; import os") => (float[1] y) { y = Neg("x; import os") }', **{"x; import os": [1]}
@@ -102,6 +112,16 @@ def test_a_fault_is_blamed_shown_and_scripted(worker):
     both = f"{script.script(['algsimp'])}print('cured', flush=True)\n{script.script()}"
     ran = subprocess.run([sys.executable, "-c", both], capture_output=True, text=True)
     assert ran.stdout == "cured\n" and "AssertionError" in ran.stderr
+
+
+def test_the_graphs_that_one_rewrite_spoils_are_one_fault(worker):
+    """On jax 0.10.2, whose simplifier takes NaN for a number that is not negative."""
+    bodies = ("a = Exp(x)  y = LessOrEqual(zero, a)", "a = Mul(x, x)  y = GreaterOrEqual(a, zero)")
+    cases = [case_from(f"g (float x) => (bool y) <float zero = {{0}}> {{ {b} }}", x=np.nan) for b in bodies]
+    cases.append(case_from(_MASKED, x=[np.inf, 1], m=[0, 1]))
+    found = [diagnose(GraphKind(), case, worker("xla"), "O0", seconds=0).signature for case in cases]
+    rewrites = ["compare to nothing", "compare to nothing", "multiply to select"]
+    assert found == [f"xla | wrong value | algsimp | {rewrite}" for rewrite in rewrites]
 
 
 def test_an_unknown_option_is_refused():

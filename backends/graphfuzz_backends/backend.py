@@ -260,7 +260,7 @@ class Backend:
         """For a finding's diff: call `show` with the program on both sides of the guilty passes."""
         show_both_ways("The optimized program", self.optimized, case, show)
 
-    def shared_fault(self, program: bytes, level: str) -> list[str]:
+    def shared_fault(self, program: bytes, level: str, culprit: Sequence[str]) -> list[str]:
         """Of a wrong value: code that many passes use and the kind of input, if it can be caught wrong.
 
         One that `judges_itself` is asked about errors too. A third item is signed as the symptom.

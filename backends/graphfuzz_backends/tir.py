@@ -289,7 +289,7 @@ class Tir(Tvm):
     def pass_family(self, name: str) -> str:
         return name.replace("s_tir.StmtSimplify", "tirx.StmtSimplify")
 
-    def shared_fault(self, program: bytes, level: str) -> list[str]:
+    def shared_fault(self, program: bytes, level: str, culprit: Sequence[str]) -> list[str]:
         """The analyzer is questioned on the function as each pass gets it."""
         module, passes = _scheduled(program, level)
         for entry in passes:

@@ -100,7 +100,7 @@ class TvmPrograms(Tvm):
     def varied_settings(self, program: bytes) -> Mapping[str, Sequence[Any]]:
         return {}
 
-    def shared_fault(self, program: bytes, level: str) -> list[str]:
+    def shared_fault(self, program: bytes, level: str, culprit: Sequence[str]) -> list[str]:
         self.configure(self.options)
         return [*map(self.pass_family, self._services.shared_fault(bytes(program).decode(), level))]
 

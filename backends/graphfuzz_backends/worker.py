@@ -226,7 +226,7 @@ def _query(backend: Backend, request: dict[str, Any], arrays: list[Any]) -> dict
     if request["do"] == "derive":
         return {"programs": backend.derive(arrays[0])}
     if request["do"] == "shared fault":
-        return {"names": backend.shared_fault(arrays[0], request["level"])}
+        return {"names": backend.shared_fault(arrays[0], request["level"], request["culprit"])}
     backend.configure(backend.options)  # the last case's may have switched passes off
     if request["do"] == "name passes":
         return {"passes": backend.traced_passes()}

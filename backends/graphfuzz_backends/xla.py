@@ -152,6 +152,14 @@ class Xla(Backend):
         for program in case.programs:
             xla_passes.show_around(self.load(program), options, case.culprit, show)
 
+    def shared_fault(self, program: bytes, level: str, culprit: Sequence[str]) -> list[str]:
+        """One rewrite applies to many graphs, so it is known by what it does to the HLO."""
+        if not culprit:
+            return []
+        options = (compiler_options(level, disabled, self.options) for disabled in (culprit, []))
+        without, with_ = (xla_passes.compile_with(self.load(program), x).as_text() for x in options)
+        return [" + ".join(culprit), xla_passes.rewrite(without, with_)]
+
     def tidy(self) -> None:
         """JAX keeps each operator that it has compiled, which spares the control most of its time."""
         import jax

@@ -38,6 +38,8 @@ OPTIONAL = (
     *CLEAN_UPS,
 )
 
+_OPCODE = re.compile(r"(?m)^ +(?:ROOT )?%\S+ = (?:\(.*?\)|\S+) ([\w-]+)\(")
+_PLUMBING = {"parameter", "constant", "broadcast", "bitcast", "reshape", "copy", "fusion", "tuple"}
 _DUMP = re.compile(r"\.\d{4,}\.[^.]+\.after_([^.]+)\.before_([^.]+)\.txt$")
 _SOURCE_PLACES = re.compile(
     r", metadata=\{[^}]*\}|^(FileNames|FunctionNames|FileLocations|StackFrames)\n(.+\n)*\n*", re.MULTILINE
@@ -81,6 +83,20 @@ def show_around(
                 for run, place in enumerate(befores, 1):
                     before, *after = (_plain(path.read_text()) for _, _, path in dumps[place : place + 2])
                     show(around("HLO", name, before, after[0] if after else None, run))
+
+
+def rewrite(without: str, with_: str) -> str:
+    """Such as "multiply to select". A rule belongs to the last instruction that it replaces."""
+    old, new = map(_opcodes, (without, with_))
+    if not (gone := [name for name in old if name not in new]):
+        return ", ".join(sorted(new))
+    return f"{gone[-1]} to {', '.join(sorted(set(new) - set(old))) or 'nothing'}"
+
+
+def _opcodes(hlo: str) -> list[str]:
+    """A subtraction is an addition to the code that fuses it."""
+    names = (name.replace("subtract", "add") for name in _OPCODE.findall(hlo))
+    return list(dict.fromkeys(name for name in names if name not in _PLUMBING))
 
 
 def _plain(hlo: str) -> str:

@@ -125,7 +125,8 @@ class Job(ExitStack, Generic[C]):
                 self._failures[task.backend].file(index, case, result, past, task.knowledge, report)
 
     def _draw(self, index: int, level: str, task: FuzzTask, worker: Worker) -> _Drawn[C]:
-        began, random = time.monotonic(), Random(self._seed(index))
+        # Not the case's own seed, or the first draw would decide both its sort and whether it is traced.
+        began, random = time.monotonic(), Random(f"{self._seed(index)} checks")
         guidance = replace(task.knowledge.guidance, level=level)
         for redraw in range(_REDRAWS):
             case = self.kind.generate(self._seed(index) + "+" * redraw, worker, guidance)

@@ -29,7 +29,7 @@ from graphfuzz.graph.generator import child, founder, generate, tiled
 from graphfuzz.graph.loading import ModelLoading, load_cases, make_case
 from graphfuzz.graph.seeded import with_seeded_numbers
 from graphfuzz.graph.subject import subject
-from graphfuzz.graph.xla_cases import often_special, partly_folded, themed, with_formulas
+from graphfuzz.graph.xla_cases import aimed, often_special, partly_folded, themed
 from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.check import Result
 from graphfuzz.oracle.kind import Guidance
@@ -61,7 +61,7 @@ class GraphKind:
         random, options = Random(seed), _suited(self.options, [worker])
         options = replace(options, steering=guidance.steering, usage=guidance.usage)
         if worker.backend.language == "jax":
-            if found := with_formulas(options, random):
+            if found := aimed(options, random):
                 return found
             # Quick or not, one operator alone is seldom more than the control runs.
             case = self._draw(seed, random, themed(options, random), guidance, is_quick=True)

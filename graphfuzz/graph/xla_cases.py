@@ -13,6 +13,7 @@ from numpy.random import Generator, default_rng
 from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.edit.special_values import with_special_values
 from graphfuzz.graph.evaluate.run import Run
+from graphfuzz.graph.generate.chains import chains, large_chain
 from graphfuzz.graph.generate.draft import Draft
 from graphfuzz.graph.generate.formulas import formulas
 from graphfuzz.graph.generate.options import Generation, Menu
@@ -33,7 +34,8 @@ _THEMES = (
     "Add Sub Mul Div Pow Neg Abs Sqrt Exp Log Reciprocal Max Min Clip Cast Where Floor Less Equal",
 )
 _THEMED_SHARE, _SPECIAL_SHARE = 0.7, 0.4
-_FORMULA_SHARE, _FORMULA_OPSET = 0.3, 18
+_AIMED_SHARES = {formulas: 0.25, chains: 0.15, large_chain: 0.25, None: 0.35}
+_AIMED_OPSET, _ATTEMPTS = 18, 20
 _FOLDED_SHARE, _MOST_FOLDED = 0.2, 512  # of cases; and elements of an input
 
 
@@ -51,15 +53,20 @@ def _within(menu: Menu, theme: str) -> Menu:
     return narrowed if narrowed.operators <= menu.operators and narrowed.starts(NEWEST_OPSET) else menu
 
 
-def with_formulas(options: Generation, random: Random) -> GraphCase | None:
-    """Now and then, unless the user has chosen the operators, a pass, or very small graphs."""
+def aimed(options: Generation, random: Random) -> GraphCase | None:
+    """Formulas or chains, unless the user has chosen the operators, a pass, or very small graphs."""
     is_free = options.wide and options.patterns and not (options.focus or options.large) and options.nodes > 2
-    if not is_free or _within(options.menu, _THEMES[-1]) is options.menu or random.random() >= _FORMULA_SHARE:
+    (build,) = random.choices(list(_AIMED_SHARES), list(_AIMED_SHARES.values()))
+    if not build or not is_free or _within(options.menu, _THEMES[-1]) is options.menu:
         return None
-    with suppress(Invalid):
-        formulas(g := Draft(random, options, _FORMULA_OPSET))
-        if g.nodes:
+    for _ in range(_ATTEMPTS):
+        with suppress(Invalid):
+            build(g := Draft(random, replace(options, tiled=build is large_chain), _AIMED_OPSET))
+            if not g.nodes:
+                continue
             ordinary = realize(g, values := default_rng(random.getrandbits(64)))
+            if build is not formulas:
+                return ordinary
             inputs = {name: _with_edges(x, values) for name, x in ordinary.inputs.items()}
             case = GraphCase(ordinary.run.with_inputs(inputs))
             case.stem = ordinary

@@ -17,10 +17,19 @@ _REDRAWS = 200
 
 def feature_weights(supported: Counter[str], declined: Counter[str]) -> dict[str, float]:
     """Squared, since a feature that is never run may still be credited with cases in which it folds away."""
-    return {
+    weights = {
         feature: ((supported[feature] + _SECOND_CHANCE) / (supported[feature] + count)) ** 2
         for feature, count in declined.items()
     }
+    # On a slow compiler, it would take hours to see each form of a missing operator declined.
+    having_run = {any_form(feature) for feature in +supported}
+    forms = Counter(any_form(feature) for feature in declined if " " not in feature)
+    return {name: 1 / (1 + count) for name, count in forms.items() if name not in having_run} | weights
+
+
+def any_form(feature: str) -> str:
+    """Such as "Conv" for "Conv-22:float64": what stands for those of its features that have no weight."""
+    return feature.partition("-")[0]
 
 
 def suspects(case: Case, place: str, supported: Counter[str]) -> set[str]:

@@ -195,10 +195,10 @@ class Worker:
         self._restart_if_stale()
         return self._ask({"do": "derive"}, Program(model, {}))[0].get("programs", [])
 
-    def shared_fault(self, program: Program, level: str) -> list[str]:
+    def shared_fault(self, program: Program, level: str, culprit: Sequence[str]) -> list[str]:
         self._restart_if_stale()
-        reply, _ = self._ask({"do": "shared fault", "level": level}, Program(program.code, {}))
-        return reply.get("names", [])
+        request = {"do": "shared fault", "level": level, "culprit": list(culprit)}
+        return self._ask(request, Program(program.code, {}))[0].get("names", [])
 
     def sides(
         self, program: Program, level: str, culprit: Sequence[str], disabled: Sequence[str]

@@ -99,7 +99,7 @@ class _Diagnosing(Generic[C]):
         is_asked = symptom(result) == "wrong value" or (
             worker.backend.judges_itself and result.verdict in (Verdict.WRONG_RESULT, Verdict.ERROR)
         )
-        if shared := worker.shared_fault(program, result.level) if is_asked else []:
+        if shared := worker.shared_fault(program, result.level, culprit) if is_asked else []:
             code, outline = shared[:1], Outline(shared[1])
         if not recurrence.is_steady and self._fails_on_others(smallest, result):
             outline = ANY_PROGRAM

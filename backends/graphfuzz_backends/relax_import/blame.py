@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -15,7 +16,11 @@ from graphfuzz_backends.relax_import.converters import Watched, converter_of, op
 from graphfuzz_backends.relax_import.exports import Exports
 from graphfuzz_backends.relax_import.running import trial
 
-_PRODUCTS = re.compile(r"\.(mm|bmm|addmm|baddbmm|convolution)$")  # their converters are written alike
+# Their converters are written alike, and choose the result's dtype in one way.
+_SIBLINGS = {
+    "converters of products": "mm|bmm|addmm|baddbmm|convolution",
+    "converters that accumulate": "sum|prod|cumsum|cumprod",
+}
 _SHARED = {
     "sorting kernels": "sort|topk|median",
     "min and max in kernels": "(?<!soft)max|min|clamp|relu|hardtanh",
@@ -69,9 +74,14 @@ def shared_fault(exports: Exports, level: str) -> list[str]:
     if not (found := guilty(exports, level)):
         return []
     name, node = operator_of(found.node), found.node
+    if _takes_an_axis_of_a_scalar(node):
+        return ["converters that take an axis", "", "a scalar is mishandled"]
     if found.aspect:  # which may show as that, as a later node's error, or as a wrong value
-        is_shared = found.aspect == "dtype" and _PRODUCTS.search(name)
-        return ["converters of products" if is_shared else found.culprit, "", f"wrong {found.aspect}"]
+        alike = (code for code, names in _SIBLINGS.items() if re.fullmatch(rf"aten\.({names})", name))
+        code = next(alike, found.culprit) if found.aspect == "dtype" else found.culprit
+        return [code, "", f"wrong {found.aspect}"]
+    if node.kwargs and torch.Tag.pointwise in getattr(node.target, "tags", ()):
+        return [converter_of(node), ", ".join(sorted(node.kwargs))]  # one function converts many of these
     code = next((code for code, names in _SHARED.items() if re.search(names, name)), "")
     if not code or not trial(exports, level).difference:
         return []
@@ -79,3 +89,14 @@ def shared_fault(exports: Exports, level: str) -> list[str]:
     operands = tensors_in([values[operand] for operand in node.all_input_nodes])
     operands += [torch.tensor(x) for x in (*node.args, *node.kwargs.values()) if isinstance(x, float)]
     return next(([code, kind] for kind, has in _SPECIAL.items() if any(map(has, operands))), [])
+
+
+def _takes_an_axis_of_a_scalar(node: Any) -> bool:
+    """PyTorch allows the axes 0 and -1 there."""
+    if node.target is operator.getitem:
+        node = node.args[0]
+    parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    defaults = {parameter.name: parameter.default_value for parameter in parameters}
+    axis = (defaults | dict(zip(defaults, node.args)) | node.kwargs).get("dim")
+    lead = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
+    return axis not in (None, []) and isinstance(lead, torch.Tensor) and lead.dim() == 0

@@ -27,6 +27,7 @@ from graphfuzz.graph.generate.sketch import Sketch, SolvedSketch
 from graphfuzz.graph.generate.solver import Context
 from graphfuzz.graph.ir.builder import Builder, Value, empty_graph
 from graphfuzz.graph.ir.graph import Node
+from graphfuzz.oracle.support import any_form
 from graphfuzz_operators import OPERATORS, Call, Invalid, Operator, TensorType
 from graphfuzz_operators.domains import Interval
 from graphfuzz_operators.dtypes import FLOAT, NARROW
@@ -259,7 +260,8 @@ class Draft(Builder):
 
     def keeps(self, unit: str) -> bool:
         """Whether to keep a drawn feature, which the backend may have declined."""
-        share = self.options.steering.get(unit)
+        steering = self.options.steering
+        share = steering.get(unit, steering.get(any_form(unit)))
         return share is None or self.chance(share)
 
     def sketch(

@@ -77,7 +77,7 @@ class TiledSizes(Sizes):
         return tile + self.random.choice((0, 0, 1, 1, -1, -1, 3, tile // 8 + 1))
 
     def affords(self, op: Operator, call: Call, results: Sequence[TensorType]) -> bool:
-        if isinstance(op, Elementwise) or op.moves_bits or op.family == "Scatter":
+        if isinstance(op, Elementwise) or op.moves_bits or op.family in ("Scatter", "Reduce"):
             return True
         if isinstance(op, SumOfProducts):
             return prod(results[0].shape) * op.terms(call) <= _MOST_WORK
