@@ -114,6 +114,8 @@ class Backend:
     shared_functions: ClassVar[tuple[str, ...]] = ()
     # Passes that do their work with another's code, and that other. A fault of both is one finding.
     shared_passes: ClassVar[dict[str, str]] = {}
+    # The `need`s of reduced cases that lead to one fault, whichever operator has the wrong value.
+    shared_needs: ClassVar[tuple[str, ...]] = ()
     # Options that switch on a pass which gives up accuracy, and that pass.
     lossy_options: ClassVar[dict[str, str]] = {}
     # What to call the place of a fault that no pass can be blamed for, by the stage in which it shows.

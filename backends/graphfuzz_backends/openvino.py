@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphfuzz_backends import Backend, Release
+from graphfuzz_backends.losses import FAKE_QUANTIZERS, FLUSHED_SUBNORMALS, UNQUANTIZED_FACTORS
 from graphfuzz_backends.openvino_errors import CHECKED_LIMITS, DECLINES, read_model
 from graphfuzz_backends.pristine import keep_pristine
 
@@ -19,6 +20,7 @@ class OpenVino(Backend):
     input_sets = 3
     reads_external_data = True
     declined_dtypes = ("float64", "uint64", "uint32", "bfloat16")  # see `build`
+    shared_needs = ("large integers",)  # most of its kernels compute an int32 in float32
     helpers = (read_model,)
     declines, checked_limits = DECLINES, CHECKED_LIMITS
     assertions = (r"(?m)^Unexpected: |Internal OpenVINO error",)
@@ -34,6 +36,9 @@ class OpenVino(Backend):
 
         keep_pristine()
         return Release(openvino.__version__.split("-")[0], self.levels, max_opset=21)
+
+    def liberties(self, settings: Mapping[str, Any]) -> Sequence[str]:
+        return FLUSHED_SUBNORMALS, FAKE_QUANTIZERS, UNQUANTIZED_FACTORS
 
     @staticmethod
     def load(program: bytes) -> Any:

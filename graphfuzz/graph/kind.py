@@ -32,7 +32,7 @@ from graphfuzz.graph.subject import subject
 from graphfuzz.graph.xla_cases import aimed, often_special, partly_folded, themed
 from graphfuzz.oracle.caveats import Caveats
 from graphfuzz.oracle.check import Result
-from graphfuzz.oracle.kind import Guidance
+from graphfuzz.oracle.kind import Guidance, Outline
 from graphfuzz.oracle.support import supported
 from graphfuzz.sandbox.options import OPTIONS_FILE, CaseOptions, is_number, parse_case_options
 from graphfuzz.sandbox.worker import Worker
@@ -47,7 +47,6 @@ _THREADED_SHARE = 0.7  # of large cases
 class GraphKind:
     name = "graph"
     fine_features = staticmethod(describe.fine_features)
-    outline = staticmethod(describe.outline)
     variant = staticmethod(describe.variant)
     subject = staticmethod(subject)
     describe = staticmethod(describe.describe)
@@ -104,6 +103,11 @@ class GraphKind:
             )
         found = self._founders[family]
         return found and child(random, options, found[0], found[0], found[1])
+
+    def outline(self, case: GraphCase) -> Outline:
+        return describe.outline(case)._replace(
+            need="large integers" if realistic.has_large_integers(case) else ""
+        )
 
     def traits(self, case: GraphCase, output: str = "") -> frozenset[str]:
         return describe.traits(case, output) | _option_traits(case)

@@ -21,7 +21,7 @@ from graphfuzz.graph.ir.builder import Builder
 from graphfuzz.graph.ir.graph import Node
 from graphfuzz.oracle.caveats import ORDINARY_TYPES, Caveats, of_types, unusual
 from graphfuzz_operators import Invalid
-from graphfuzz_operators.dtypes import ANY_FLOAT, BOOL, FLOAT, INT64, LIMITS, NAMES, NUMPY
+from graphfuzz_operators.dtypes import ANY_FLOAT, BOOL, FLOAT, INT64, INTEGERS, LIMITS, NAMES, NUMPY
 from graphfuzz_operators.elementwise import Elementwise
 
 _EXTREME = 2**24  # from here on, float32 lacks some whole numbers
@@ -45,6 +45,11 @@ def caveats(case: GraphCase) -> Caveats:
         special=any(map(special_kinds, leaves)),
         extreme=any(map(_is_extreme, leaves)),
     )
+
+
+def has_large_integers(case: GraphCase) -> bool:
+    leaves = (cell for one in (case, *case.later) for cell in one.run.data_leaves().values())
+    return any(cell.dtype in INTEGERS and _is_extreme(cell) for cell in leaves)
 
 
 def _is_extreme(cell: Cell) -> bool:

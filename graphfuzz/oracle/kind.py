@@ -42,6 +42,7 @@ class Outline(NamedTuple):
     core: str = ""  # what is left of `text` where a small part of the compiler is to blame
     parts: tuple[str, ...] = ()  # of `text`, one for each operator
     bystanders: tuple[str, ...] = ()  # those parts that a rewrite may merely pass through
+    need: str = ""  # a sort of value that reduction could not take away, such as "large integers"
 
 
 C = TypeVar("C", bound=Case)

@@ -20,6 +20,7 @@ from graphfuzz_operators.dtypes import ANY_INTEGER, EPSILON, FLOATS, NARROW_FLOA
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm")
 _STEP = torch.ones((), dtype=torch.float64)
 _ORIGIN_ULPS = 64  # a dropped rounding no longer hides the error of the value before it
+_RANGE_ULPS = 2
 _TANH_FOR_ERF = 5e-4  # the most by which the tanh formula misses Gelu, and the Erf in it
 
 _Losses = Iterator[tuple[str, Tensor]]
@@ -185,6 +186,22 @@ def _one_step(graph: _Graph) -> _Losses:
     return ((node.outputs[0], _STEP) for node in graph.quantizers())
 
 
+def _fake_quantizers(graph: _Graph) -> _Losses:
+    """It scales and shifts from the end of the range, so even a zero has the rounding error of that end."""
+    for node in graph.of_type("DequantizeLinear"):
+        steps, y = graph.cells[node.inputs[0]].dtype, graph.cells[node.outputs[0]].dtype
+        if graph.source("QuantizeLinear", node) and steps in ANY_INTEGER and y in FLOATS:
+            yield node.outputs[0], _RANGE_ULPS * EPSILON[y] * 2**steps.bitwidth * graph.scale(node).double()
+
+
+def _unquantized_factors(graph: _Graph) -> _Losses:
+    """Half a step of each element, times the weights that it meets."""
+    for node in graph.of_type("DynamicQuantizeMatMul"):
+        x, weights, scale, *zero = (graph.cells[name].data.double() for name in node.inputs[:4] if name)
+        column = _largest(((weights - sum(zero)) * scale).abs().sum(-2))
+        yield node.outputs[0], _grid(x)[1] / 2 * column
+
+
 _MODELS: dict[str, Callable[[_Graph], _Losses]] = {
     losses.ROUNDED_WEIGHTS: _rounded_weights,
     losses.MERGED_QUANTIZERS: _merged_quantizers,
@@ -193,6 +210,8 @@ _MODELS: dict[str, Callable[[_Graph], _Losses]] = {
     losses.DROPPED_CASTS: _dropped_casts,
     losses.APPROXIMATE_GELU: _approximate_gelu,
     losses.ONE_STEP: _one_step,
+    losses.FAKE_QUANTIZERS: _fake_quantizers,
+    losses.UNQUANTIZED_FACTORS: _unquantized_factors,
     losses.HALF_PRECISION: lambda graph: half_precision_losses(graph.run),
     losses.POLYNOMIALS: lambda graph: polynomial_losses(graph.run),
 }

@@ -122,7 +122,8 @@ class DynamicQuantizeLinear(Operator):
         return self.steps(x)[2] < 1e-30
 
     def error(self, c: Call, y: Tensor, x: Tensor) -> list[Tensor | None]:
-        return [None, 2 * self.steps(x)[2], None]
+        """If all elements are zero, ONNX's formula gives the scale 0 and most kernels give 1."""
+        return [None, self.steps(x)[2] * (2 if x.any() else 1 / torch.finfo(torch.float32).eps), None]
 
     def surrogate(self, c: Call, x: Tensor) -> list[Tensor]:
         steps, zero, scale = self.steps(x)
