@@ -199,6 +199,19 @@ def test_quantized_weights_let_the_other_factor_be_rounded(worker, planted):
     assert check(case.with_options(slightly), planted("miscounting"), "all").verdict == WRONG
 
 
+def test_quantized_weights_are_seen_in_a_branch_that_is_inlined(worker):
+    """On onnxruntime 1.32.0."""
+    text = """g (float[2] x) => (float[1] y) <int8[2,1] w = {3, 5}, float s = {0.1}, bool c = {1}> {
+        b = If(c) <
+            then_branch = a () => (float[2,1] t) { t = DequantizeLinear(w, s) },
+            else_branch = b () => (float[2,1] e) { e = Cast<to = 1>(w) }
+        >
+        y = MatMul(x, b)
+    }"""
+    result = check(case_from(text, x=[0.1234, 1]), worker("onnxruntime"), "all")
+    assert by_design(result, ROUNDED_ACTIVATIONS[32])
+
+
 def convolution(seed, operator="Conv", taps=3, stride=1):
     """On ordinary numbers, on what a Relu leaves of them, and on numbers of very different sizes."""
     random = np.random.default_rng(seed)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from graphfuzz.graph.case import GraphCase
 from graphfuzz.graph.kind import GraphKind
 from graphfuzz.oracle.check import assess, check
 from graphfuzz.sandbox.outcome import Outcome
@@ -54,4 +55,26 @@ def test_integers_that_are_computed_as_floats_are_one_fault(worker):
         for name in ("Relu", "ReduceMax")
     )
     signatures = {diagnose(GraphKind(), case, worker("openvino"), "plain", 0).signature for case in cases}
-    assert signatures == {"openvino | wrong value | large integers"}
+    assert signatures == {"openvino | mishandled | large integers"}
+
+
+def test_an_empty_constant_is_one_fault_however_it_shows(worker):
+    """On OpenVINO 2026.5.1."""
+    text = "g () => (float[0,1] y) <float[0,1] c = {{}}> {{ y = {}(c) }}"
+    # Written anew, so that the constant has raw data, as it has in an exported model.
+    cases = (GraphCase(case_from(text.format(name)).run) for name in ("Relu", "Flatten"))
+    wrong, error = (diagnose(GraphKind(), case, worker("openvino"), "plain", 0) for case in cases)
+    assert (wrong.result.verdict, error.result.verdict) == ("wrong-result", "error")
+    assert wrong.signature == error.signature
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (int8[1] x) => (int8[1] y) { y = ReduceMax(x) }",
+        """g (float[1,1,1] x) => (float[1,1,1,1] y) { y = RNN<hidden_size = 1, activations = ["Elu"]>(x, x, x) }""",
+    ],
+)
+def test_a_limit_that_it_states_through_a_check_is_a_refusal(worker, text):
+    case = case_from('<ir_version: 8, opset_import: ["" : 12]>' + text, x=[1])
+    assert check(case, worker("openvino"), "plain").verdict == "unsupported"

@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 from graphfuzz.graph.case import GraphCase
-from graphfuzz.graph.edit.editing import passes_behind_vendors
+from graphfuzz.graph.edit.editing import edit, passes_behind_vendors
+from graphfuzz.graph.edit.rewrites import rewrite
 from graphfuzz.graph.edit.special_values import with_special_values
 from graphfuzz.graph.edit.symbolic import with_symbolic_dims
 from graphfuzz.graph.evaluate.expected import InTurn
@@ -137,6 +138,16 @@ def test_types_are_checked_behind_a_vendors_node(reader, is_valid):
     first, last = case.graph.nodes
     other = GraphCase(case.run.on(replace(case.graph, nodes=(first, replace(last, op_type=reader)))))
     assert passes_behind_vendors(other) == is_valid
+
+
+def test_types_are_checked_in_a_branch_behind_a_vendors_node():
+    header = '<ir_version: 8, opset_import: ["" : 13, "com.microsoft" : 1]>'
+    text = """g (float[2] x) => (uint8[2] y) <float s = {0.5}, uint8 z = {0}> {
+        t = com.microsoft.QuantizeLinear(x, s, z)  y = Identity(t)
+    }"""
+    case = case_from(header + text, x=[1, 2])
+    assert edit(case, rewrite, "reshape and back", "t", 0)()
+    assert not edit(case, rewrite, "branch never taken", "t", 0)()  # Sub takes no bytes in this opset
 
 
 def test_a_dropped_quantizer_may_move_a_later_one_by_several_steps(worker):

@@ -114,7 +114,7 @@ class Backend:
     shared_functions: ClassVar[tuple[str, ...]] = ()
     # Passes that do their work with another's code, and that other. A fault of both is one finding.
     shared_passes: ClassVar[dict[str, str]] = {}
-    # The `need`s of reduced cases that lead to one fault, whichever operator has the wrong value.
+    # The `need`s of reduced cases that lead to one fault, whichever operator shows it.
     shared_needs: ClassVar[tuple[str, ...]] = ()
     # Options that switch on a pass which gives up accuracy, and that pass.
     lossy_options: ClassVar[dict[str, str]] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphfuzz_backends import Backend, Release
 from graphfuzz_backends.losses import FAKE_QUANTIZERS, FLUSHED_SUBNORMALS, UNQUANTIZED_FACTORS
-from graphfuzz_backends.openvino_errors import CHECKED_LIMITS, DECLINES, read_model
+from graphfuzz_backends.openvino_errors import CHECKED_LIMITS, DECLINES, DYNAMIC_RANK, read_model
 from graphfuzz_backends.pristine import keep_pristine
 
 
@@ -20,10 +20,11 @@ class OpenVino(Backend):
     input_sets = 3
     reads_external_data = True
     declined_dtypes = ("float64", "uint64", "uint32", "bfloat16")  # see `build`
-    shared_needs = ("large integers",)  # most of its kernels compute an int32 in float32
+    # Most of its kernels compute an int32 in float32, and its importer makes a scalar of an empty constant.
+    shared_needs = ("large integers", "an empty constant")
     helpers = (read_model,)
     declines, checked_limits = DECLINES, CHECKED_LIMITS
-    assertions = (r"(?m)^Unexpected: |Internal OpenVINO error",)
+    assertions = (rf"(?m)^Unexpected: (?!{DYNAMIC_RANK})|Internal OpenVINO error",)
     places = (r"No conversion rule found for operations: (?:\w+\.)*(\w+)", r"<Node\((\w+)\)")
     boilerplate = (
         r"(?s)^.*(Exception from|failed at) src/\S*/|While validating[^\n]*?':\s",
@@ -35,7 +36,7 @@ class OpenVino(Backend):
         import openvino
 
         keep_pristine()
-        return Release(openvino.__version__.split("-")[0], self.levels, max_opset=21)
+        return Release(openvino.__version__.split("-")[0], self.levels, max_opset=21, takes_functions=False)
 
     def liberties(self, settings: Mapping[str, Any]) -> Sequence[str]:
         return FLUSHED_SUBNORMALS, FAKE_QUANTIZERS, UNQUANTIZED_FACTORS

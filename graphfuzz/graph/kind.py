@@ -105,9 +105,7 @@ class GraphKind:
         return found and child(random, options, found[0], found[0], found[1])
 
     def outline(self, case: GraphCase) -> Outline:
-        return describe.outline(case)._replace(
-            need="large integers" if realistic.has_large_integers(case) else ""
-        )
+        return describe.outline(case)._replace(need=realistic.need(case))
 
     def traits(self, case: GraphCase, output: str = "") -> frozenset[str]:
         return describe.traits(case, output) | _option_traits(case)
@@ -219,7 +217,8 @@ def _drawn_options(case: GraphCase, worker: Worker, random: Random, focus: Seque
     drawn = {key: random.choice(values) for key, values in varied.items() if random.random() < 0.5}
     if backend.thread_option and case.largest >= TiledSizes.least and random.random() < _THREADED_SHARE:
         drawn[backend.thread_option] = random.choice((2, 3, 4))
-    if not drawn.keys().isdisjoint(backend.lossy_options) and not has_bounded_losses(case.run):
+    runs = (one.run for one in (case, *case.later))
+    if not drawn.keys().isdisjoint(backend.lossy_options) and not all(map(has_bounded_losses, runs)):
         drawn = {key: value for key, value in drawn.items() if key not in backend.lossy_options}
     drawn |= {key: 1 for key, name in backend.lossy_options.items() if name in focus}
     free = {key: value for key, value in drawn.items() if key not in backend.options and is_number(value)}

@@ -47,9 +47,15 @@ def caveats(case: GraphCase) -> Caveats:
     )
 
 
-def has_large_integers(case: GraphCase) -> bool:
+def need(case: GraphCase) -> str:
+    """Of a reduced case, for `Outline.need`."""
+    if any(
+        not case.run.cells[name].data.numel()
+        for name in case.graph.constants.keys() - case.graph.static_values
+    ):
+        return "an empty constant"
     leaves = (cell for one in (case, *case.later) for cell in one.run.data_leaves().values())
-    return any(cell.dtype in INTEGERS and _is_extreme(cell) for cell in leaves)
+    return "large integers" if any(cell.dtype in INTEGERS and _is_extreme(cell) for cell in leaves) else ""
 
 
 def _is_extreme(cell: Cell) -> bool:

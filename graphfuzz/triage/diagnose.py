@@ -101,8 +101,8 @@ class _Diagnosing(Generic[C]):
         )
         if shared := worker.shared_fault(program, result.level, culprit) if is_asked else []:
             code, outline = shared[:1], Outline(shared[1])
-        elif is_asked and outline.need in worker.backend.shared_needs:
-            outline = Outline(outline.need)
+        elif outline.need in worker.backend.shared_needs and not crashed:
+            shared = [outline.need, "", "mishandled"]
         if not recurrence.is_steady and self._fails_on_others(smallest, result):
             outline = ANY_PROGRAM
         name = signature(result, code, outline)

@@ -59,7 +59,7 @@ def _checked(g: Builder, case: GraphCase) -> GraphCase | None:
     if any(run.notes[node].borrowed.use not in uses for node in run.borrowed):
         return None  # without a spec, a node is known to be valid only as it was
     if any(graph.opsets.keys() - {""}) and not _is_well_typed(run) and _is_well_typed(before):
-        return None  # ONNX's checker knows no type at or behind a vendor's node
+        return None  # ONNX's checker knows no vendor's node
     edited = GraphCase(run.declaring(), options=case.options)
     if not passes_behind_vendors(edited) and passes_behind_vendors(case):
         return None
@@ -67,15 +67,16 @@ def _checked(g: Builder, case: GraphCase) -> GraphCase | None:
 
 
 def passes_behind_vendors(case: GraphCase) -> bool:
-    """ONNX's checker, told the types of vendors' results. It checks no reader of one otherwise."""
-    graph = case.graph
-    hidden = (x for node in graph.nodes if node.domain for x in node.outputs if x not in graph.outputs)
-    cells = {name: case.run.cells[name] for name in hidden if name and name in graph.readers}
-    types = {x: Declared(cell.dtype, (None,) * cell.data.ndim) for x, cell in cells.items() if cell.dtype}
-    if not types or case.beside:
+    """ONNX's checker, with inputs for vendors' results. It reports nothing behind such a node."""
+    graph, cells = case.graph, case.run.cells
+    vendors = [node for node in graph.nodes if node.domain and all(cells[x].dtype for x in node.outputs if x)]
+    results = {x: cells[x] for node in vendors for x in node.outputs if x}
+    if graph.readers.keys().isdisjoint(results) or case.beside:
         return True
-    exposed = replace(graph, outputs=(*graph.outputs, *types), types={**graph.types, **types})
-    return passes_checker(write_model(exposed))
+    types = {x: Declared(cell.dtype, (None,) * cell.data.ndim) for x, cell in results.items()}
+    nodes = tuple(node for node in graph.nodes if node not in vendors)
+    standard = replace(graph, inputs=(*graph.inputs, *types), nodes=nodes, types={**graph.types, **types})
+    return passes_checker(write_model(standard))
 
 
 def has_narrow_ends(run: Run) -> bool:

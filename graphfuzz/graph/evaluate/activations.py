@@ -63,8 +63,9 @@ def rounding_kernel(
     """`block` is for weights that have no blocks of their own."""
     if node.op_type not in ("MatMul", "Gemm") or not isinstance(node.op, SumOfProducts):
         return None
-    source, weights = producers.get(node.operands[0]), dequantizer(node.operands[1], producers)
-    if weights is None or weights.outputs[0] not in foldable:
+    source, found = producers.get(node.operands[0]), _dequantizers(node.operands[1], producers)
+    weights = next((one for one in found if all(name in foldable for name in one.reads)), None)
+    if weights is None:
         return None
     if source and source.op_type == "DequantizeLinear":  # that makes a product of bytes, or none
         return None
@@ -72,3 +73,12 @@ def rounding_kernel(
     kernel.op = _RoundedActivations(node.op, kernel, weights.attributes.get("block_size") or block)
     kernel.fused = {"weight_scale": weights.inputs[1]}
     return kernel
+
+
+def _dequantizers(value: str, producers: Mapping[str, Node]) -> list[Node]:
+    """Those in the branches of an If too, which an optimizer inlines if it knows the condition."""
+    if (node := producers.get(value)) and node.op_type == "If":
+        place = node.outputs.index(value)
+        branches = ((body.outputs[place], {**producers, **body.producers}) for body in node.bodies.values())
+        return [found for branch in branches for found in _dequantizers(*branch)]
+    return [found] if (found := dequantizer(value, producers)) else []

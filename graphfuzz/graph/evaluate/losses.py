@@ -15,7 +15,7 @@ from graphfuzz.graph.evaluate.polynomials import polynomial_losses
 from graphfuzz.graph.evaluate.run import Run
 from graphfuzz.graph.ir.graph import Graph, Node
 from graphfuzz_backends import losses
-from graphfuzz_operators.dtypes import ANY_INTEGER, EPSILON, FLOATS, NARROW_FLOATS
+from graphfuzz_operators.dtypes import ANY_INTEGER, EPSILON, FLOAT, FLOATS, NARROW_FLOATS
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm")
 _STEP = torch.ones((), dtype=torch.float64)
@@ -83,9 +83,8 @@ def has_bounded_losses(run: Run) -> bool:
     is_odd = any(cell.special or cell.dtype in NARROW_FLOATS for cell in run.cells.values())
     if is_odd or run.graph.varying or any(node.bodies for node in run.graph.nodes):
         return False
-    # Behind a dropped quantizer, one that saturates would be given other values than it has here.
-    graph = _Graph(run)
-    distances = _dropped_quantizers(graph) if len(graph.quantizers()) > 1 else ()
+    # Without a quantizer that saturates, later nodes have values far from those that their errors are for.
+    distances = _dropped_quantizers(graph := _Graph(run))
     return all(_largest(loss) <= graph.scale(graph.producers[name]) for name, loss in distances)
 
 
@@ -200,6 +199,10 @@ def _unquantized_factors(graph: _Graph) -> _Losses:
         x, weights, scale, *zero = (graph.cells[name].data.double() for name in node.inputs[:4] if name)
         column = _largest(((weights - sum(zero)) * scale).abs().sum(-2))
         yield node.outputs[0], _grid(x)[1] / 2 * column
+    for node in graph.of_type("MatMulIntegerToFloat"):  # a sum that is exact in integers is then rounded
+        a, _, *scales = (graph.cells[name].data.double() for name in node.inputs[:4])
+        peak = a.shape[-1] * 255**2 * _largest(scales[0]) * _largest(scales[1])
+        yield node.outputs[0], EPSILON[FLOAT] * peak
 
 
 _MODELS: dict[str, Callable[[_Graph], _Losses]] = {

@@ -309,7 +309,7 @@ class Compress(Movement):
         return (*x[:axis], sum(c.condition), *x[axis + 1 :])
 
     def compute(self, c: Call, x: Tensor) -> Tensor:
-        kept = torch.tensor([place for place, keep in enumerate(c.condition) if keep])
+        kept = torch.tensor([place for place, keep in enumerate(c.condition) if keep], dtype=torch.long)
         return x.flatten()[kept] if c.axis is None else x.index_select(c.axis, kept)
 
 

@@ -48,6 +48,8 @@ def masked_slices(g: Draft) -> None:
     is_flat = g.chance(0.3)
     size = prod(x.shape) if is_flat else x.shape[axis]
     mask = _mask(g, x if len(x.shape) == 1 else g.other((size,)))
+    if mask.name in g.constants:
+        raise Invalid  # its contents are drawn later, so the result would pass for one of a fixed shape
     spelled = None if is_flat else g.choice(axis, axis - len(x.shape))
     _summed_up(g, g.Compress(x, condition=g.known(mask, [True] * size), axis=spelled))
 
