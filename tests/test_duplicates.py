@@ -40,6 +40,14 @@ def test_a_fault_that_shows_differently_in_newer_opsets(worker):
     assert len(signatures(cases, worker("onnxruntime"), "basic")) == 1
 
 
+def test_an_overlooked_attribute_whatever_reads_the_result(worker):
+    text = """g (float[1,1] x) => (float[1,1] y) <int64 size = {{3}}, int64 first = {{0}}>
+        {{ pieces = SplitToSequence<keepdims = 0>(x, size)  y = {} }}"""
+    readers = ("SequenceAt(pieces, first)", "ConcatFromSequence<axis = 0>(pieces)")
+    cases = [case_from(text.format(reader), x=[1]) for reader in readers]
+    assert len(rows(GraphKind(), cases, worker("onnxruntime"), "none")) == 1
+
+
 def test_a_crash_in_one_pass_whatever_surrounds_it(worker):
     template = """g (bool go, int64 n, uint8[1] x, float s, uint8 z) => (float y)
         <float a = {{0.1}}, uint8 b = {{0}}, float c = {{0.1}}, uint8 d = {{0}}>

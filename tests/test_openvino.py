@@ -72,7 +72,8 @@ def test_an_empty_constant_is_one_fault_however_it_shows(worker):
     "text",
     [
         "g (int8[1] x) => (int8[1] y) { y = ReduceMax(x) }",
-        """g (float[1,1,1] x) => (float[1,1,1,1] y) { y = RNN<hidden_size = 1, activations = ["Elu"]>(x, x, x) }""",
+        """g (float[1,1,1] x) => (float[1,1,1,1] y)
+        { y = RNN<hidden_size = 1, activations = ["Elu"]>(x, x, x) }""",
     ],
 )
 def test_a_limit_that_it_states_through_a_check_is_a_refusal(worker, text):

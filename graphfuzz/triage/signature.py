@@ -63,11 +63,14 @@ def loose_signature(result: Result, culprit: Sequence[str], outline: Outline) ->
         return f"{seen} | {outcome.place}"  # whatever fed the operator that it could not read
     if result.verdict == Verdict.CRASH and outcome.stage == "import" and not (culprit or outcome.reason):
         return f"crash | {outline.text}"  # where a damaged heap gives way hangs on the node's details
+    is_misshapen = seen == "wrong shape" or (throws and outcome.stage == "run")
+    if not culprit and is_misshapen and outline.conditions and outline.parts:
+        return f"mishandled | {', '.join(part for part in outline.parts if '(' in part)}"  # whatever reads it
     if culprit and seen == "wrong aliasing":  # which a write turns into a wrong value
         return f"{' + '.join(culprit)} | {outline.text or 'write'} | value"
     if culprit and outline.conditions and result.verdict == Verdict.WRONG_RESULT:
         return rewrite  # it overlooks an attribute, which spoils the shape or only the values
-    if culprit and (seen == "wrong shape" or (throws and outcome.stage == "run")):
+    if culprit and is_misshapen:
         return rewrite  # a wrong shape shows, or else makes a later node throw
     if culprit and seen in ("wrong value", SELF_MADE):
         return f"{rewrite} | value"  # a node made for the wrong type computes nonsense, or has no kernel
