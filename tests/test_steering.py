@@ -28,13 +28,13 @@ def test_a_declined_mode_is_dropped_and_the_operator_is_not():
     assert (learned[unit], learned[mode]) == (60, 0)
 
 
-def test_an_operator_that_has_only_been_declined_is_drawn_less_in_its_other_forms():
-    def sines(supported):
-        steering = feature_weights(supported, Counter(["Sin-7:float16", "Sin-7:float64"]))
+def test_an_operator_that_is_mostly_declined_is_drawn_less_in_the_forms_that_were_not_tried():
+    def sines(*supported):
+        steering = feature_weights(Counter(supported), Counter(["Sin-7:float16", "Sin-7:float64"]))
         options = Generation(1, Menu.parse(["Sin", "Cos"], [], ["float32"]), max_opset=7, steering=steering)
         return sum("Sin-7:float32" in generate(str(seed), options).features() for seed in range(60))
 
-    assert 0 < sines(Counter()) < sines(Counter(["Sin-22:float32"])) / 2
+    assert sines() < 10 and sines("Sin-7:float32") > 20
 
 
 def test_a_refusal_that_names_no_node_is_held_against_what_has_run_least():

@@ -11,25 +11,27 @@ from graphfuzz.oracle.verdict import Verdict
 from graphfuzz.sandbox.worker import Worker
 
 _SECOND_CHANCE = 0.15  # a decline may have been about one attribute, not the whole feature
+_SECOND_CHANCE_OF_AN_OPERATOR = 0.7
 _MOST_SUSPECTS = 3
 _REDRAWS = 200
 
 
 def feature_weights(supported: Counter[str], declined: Counter[str]) -> dict[str, float]:
     """Squared, since a feature that is never run may still be credited with cases in which it folds away."""
-    weights = {
-        feature: ((supported[feature] + _SECOND_CHANCE) / (supported[feature] + count)) ** 2
-        for feature, count in declined.items()
-    }
+
+    def weights(ran: Counter[str], refused: Counter[str], doubt: float) -> dict[str, float]:
+        return {name: ((ran[name] + doubt) / (ran[name] + count)) ** 2 for name, count in refused.items()}
+
     # On a slow compiler, it would take hours to see each form of a missing operator declined.
-    having_run = {any_form(feature) for feature in +supported}
-    forms = Counter(any_form(feature) for feature in declined if " " not in feature)
-    return {name: 1 / (1 + count) for name, count in forms.items() if name not in having_run} | weights
+    forms_run, forms_declined = (Counter(map(any_form, +features)) for features in (supported, declined))
+    operators = weights(forms_run, forms_declined, _SECOND_CHANCE_OF_AN_OPERATOR)
+    proven = {feature: 1.0 for feature in +supported if any_form(feature) in operators}
+    return operators | proven | weights(supported, declined, _SECOND_CHANCE)
 
 
 def any_form(feature: str) -> str:
-    """Such as "Conv" for "Conv-22:float64": what stands for those of its features that have no weight."""
-    return feature.partition("-")[0]
+    """Such as "Conv" for "Conv-22:float64", whose weight holds for forms that were never tried."""
+    return feature if " " in feature else feature.partition("-")[0]
 
 
 def suspects(case: Case, place: str, supported: Counter[str]) -> set[str]:
