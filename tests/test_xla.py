@@ -99,6 +99,13 @@ def test_a_flushed_subnormal_excuses_only_its_own_element(worker):
     assert flushed.by_design and wrong.verdict == "wrong-result"
 
 
+def test_merged_exponents_excuse_only_their_rounding(worker):
+    text = "g (double a, double b) => (double y) { p = Exp(a)  q = Exp(b)  y = Div(p, q) }"
+    case, merged = case_from(text, a=156, b=3.4), np.exp(156 - 3.4)
+    near, far = (assess(case, worker("xla"), "O3", Outcome([np.array(merged * x)])) for x in (1, 1 + 1e-11))
+    assert near.by_design and far.verdict == "wrong-result"
+
+
 def test_a_fault_is_blamed_shown_and_scripted(worker):
     """On jax 0.10.2, whose simplifier turns this product into a selection."""
     case, xla = case_from(_MASKED, x=[np.inf, 1], m=[0, 1]), worker("xla")

@@ -12,7 +12,7 @@ from typing import Any
 
 from graphfuzz_backends import xla_passes
 from graphfuzz_backends.backend import Backend, BadOption, Release
-from graphfuzz_backends.losses import FLUSHED_SUBNORMALS
+from graphfuzz_backends.losses import FLUSHED_SUBNORMALS, MERGED_EXPONENTS
 from graphfuzz_backends.pristine import keep_pristine
 from graphfuzz_backends.sides import Blamed, Show
 
@@ -130,7 +130,7 @@ class Xla(Backend):
         return f"SETTINGS = {dict(settings)!r}"
 
     def liberties(self, settings: Mapping[str, Any]) -> Sequence[str]:
-        return (FLUSHED_SUBNORMALS,)
+        return FLUSHED_SUBNORMALS, MERGED_EXPONENTS
 
     def optional_passes(self, level: str) -> list[str]:
         return list(xla_passes.OPTIONAL)

@@ -205,6 +205,13 @@ def _unquantized_factors(graph: _Graph) -> _Losses:
         yield node.outputs[0], EPSILON[FLOAT] * peak
 
 
+def _merged_exponents(graph: _Graph) -> _Losses:
+    """`exp(a) / exp(b)` becomes `exp(a - b)`, which magnifies the rounding of that difference."""
+    for node in graph.of_type("Exp"):
+        x, y = graph.cells[node.inputs[0]], graph.cells[node.outputs[0]]
+        yield node.outputs[0], (EPSILON[y.type.dtype] * x.data * y.data).abs().nan_to_num(0, 0, 0)
+
+
 _MODELS: dict[str, Callable[[_Graph], _Losses]] = {
     losses.ROUNDED_WEIGHTS: _rounded_weights,
     losses.MERGED_QUANTIZERS: _merged_quantizers,
@@ -213,6 +220,7 @@ _MODELS: dict[str, Callable[[_Graph], _Losses]] = {
     losses.DROPPED_CASTS: _dropped_casts,
     losses.APPROXIMATE_GELU: _approximate_gelu,
     losses.ONE_STEP: _one_step,
+    losses.MERGED_EXPONENTS: _merged_exponents,
     losses.FAKE_QUANTIZERS: _fake_quantizers,
     losses.UNQUANTIZED_FACTORS: _unquantized_factors,
     losses.HALF_PRECISION: lambda graph: half_precision_losses(graph.run),
