@@ -39,7 +39,7 @@ OPTIONAL = (
 )
 
 _OPCODE = re.compile(r"(?m)^ +(?:ROOT )?%\S+ = (?:\(.*?\)|\S+) ([\w-]+)\(")
-_PLUMBING = {"parameter", "constant", "broadcast", "bitcast", "reshape", "copy", "fusion", "tuple"}
+_PLUMBING = {"negate", "parameter", "constant", "broadcast", "bitcast", "reshape", "copy", "fusion", "tuple"}
 _DUMP = re.compile(r"\.\d{4,}\.[^.]+\.after_([^.]+)\.before_([^.]+)\.txt$")
 _SOURCE_PLACES = re.compile(
     r", metadata=\{[^}]*\}|^(FileNames|FunctionNames|FileLocations|StackFrames)\n(.+\n)*\n*", re.MULTILINE
@@ -94,7 +94,7 @@ def rewrite(without: str, with_: str) -> str:
 
 
 def _opcodes(hlo: str) -> list[str]:
-    """A subtraction is an addition to the code that fuses it."""
+    """Signs do not matter to the code that fuses an addition."""
     names = (name.replace("subtract", "add") for name in _OPCODE.findall(hlo))
     return list(dict.fromkeys(name for name in names if name not in _PLUMBING))
 
