@@ -46,6 +46,14 @@ def test_only_a_missing_lowering_is_a_refusal(message, failure):
     assert classify(Iree(), f"RuntimeError: error: {message}").name.lower() == failure
 
 
+def test_a_float64_scalar_that_it_would_have_demoted_is_a_refusal(worker):
+    text = """g (int64[2] x) => (float[1] y) { y = TfIdfVectorizer<
+        mode = "IDF", weights = [0.5], pool_int64s = [3], ngram_counts = [0], ngram_indexes = [0],
+        min_gram_length = 1, max_gram_length = 1, max_skip_count = 0
+    >(x) }"""
+    assert check(case_from(text, x=[3, 2]), worker("iree"), "O0").verdict == "unsupported"
+
+
 def test_its_polynomials_are_excused_only_within_their_bound(worker):
     case = case_from("g (float[2] x) => (float[2] y) { y = Sin(x) }", x=[2481.126, 0.5])
     assert not check(case, worker("iree"), "O0").verdict.is_finding
