@@ -38,20 +38,17 @@ def test_an_operator_that_it_lacks_is_declined_by_name(worker):
             "unsupported",
         ),
         ("failed to legalize operation 'torch.constant.int'", "unsupported"),
+        (
+            "failed to legalize operation 'arith.truncf' : (f64) -> f32\nconversion to vm.module failed",
+            "unsupported",
+        ),
+        ("failed to legalize operation 'arith.addi' : i64\nconversion to vm.module failed", "error"),
         ("failed to legalize unresolved target materialization from ('tensor<4xi64>')", "error"),
         ("'math.fpowi' op operand #0 must be floating-point-like, but got 'i32'", "error"),
     ],
 )
 def test_only_a_missing_lowering_is_a_refusal(message, failure):
     assert classify(Iree(), f"RuntimeError: error: {message}").name.lower() == failure
-
-
-def test_a_float64_scalar_that_it_would_have_demoted_is_a_refusal(worker):
-    text = """g (int64[2] x) => (float[1] y) { y = TfIdfVectorizer<
-        mode = "IDF", weights = [0.5], pool_int64s = [3], ngram_counts = [0], ngram_indexes = [0],
-        min_gram_length = 1, max_gram_length = 1, max_skip_count = 0
-    >(x) }"""
-    assert check(case_from(text, x=[3, 2]), worker("iree"), "O0").verdict == "unsupported"
 
 
 def test_its_polynomials_are_excused_only_within_their_bound(worker):

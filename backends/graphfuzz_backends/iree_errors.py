@@ -6,7 +6,7 @@ DECLINES = (
     r"\ARuntimeError: error: failed to legalize operation 'torch\.",
     r"\A.*(\b[Uu]nimplemented\b|\b[Uu]nsupport|\bnot (yet |currently )?support|\b[Oo]nly\b[^:]*\bsupport)",
     # Only because we keep float64, which by default it demotes.
-    r"\ARuntimeError: error: failed to legalize operation 'arith\..*\bf64\b.*\nconversion to vm\.module failed",
+    r"\ARuntimeError: error: failed to legalize operation 'arith\..*\bf64\b.*\nconversion to vm\.",
     r"\AOnnxImportError: (Unknown ONNX tensor element type|Unhandled ONNX|ONNX importer does not support)",
 )
 # A body is seldom to blame for an error in it, but a refusal is about the very node.
