@@ -272,7 +272,7 @@ def test_a_bad_known_file_names_the_cause(cli, tmp_path, text, cause):
 def test_a_new_symptom_gets_more_of_the_time_for_triage(is_new, triaged, monkeypatch):
     failure, clock = FailingCase(0, "tvm", "fused", "error", "", "", {}), [0]
     ledger = Mock(waiting=[failure], samples=[], attempts=0, next_index=0)
-    ledger.has_new_symptom.return_value = is_new
+    ledger.has_promising_failure.return_value = is_new
     ledger.triage_task.return_value = TriageTask("tvm", None, failure, True)
     monkeypatch.setattr("graphfuzz.campaign.schedule.time", Mock(monotonic=lambda: clock[0]))
     schedule, tasks = Schedule(Settings(), ["tvm"], ledger), []

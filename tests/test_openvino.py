@@ -33,6 +33,15 @@ def test_a_fake_quantizer_may_miss_zero_by_a_rounding_but_not_by_a_step(worker):
     assert near.by_design and far.verdict == "wrong-result"
 
 
+def test_two_readers_of_a_fake_quantizer_need_not_round_alike(worker):
+    text = """g (float[20] x) => (float[20] y) <float s = {0.03}, uint8 z = {250}> {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  a = Abs(d)  y = Add(a, d)
+    }"""
+    case, openvino = case_from(text, x=np.arange(-20, 0) * 0.0303), worker("openvino")
+    assert not check(case, openvino, "plain").verdict.is_finding
+    assert assess(case, openvino, "plain", Outcome([np.full(20, 1e-3, np.float32)])).verdict == "wrong-result"
+
+
 def test_a_factor_that_is_left_unquantized_excuses_only_its_rounding(worker):
     text = """<ir_version: 8, opset_import: ["" : 14, "com.microsoft" : 1]>
     g (float[2] x) => (float[1] y) <uint8[2,1] w = {1, 0}, float s = {0.1}> {

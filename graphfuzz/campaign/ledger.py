@@ -101,8 +101,8 @@ class Ledger:
         free = (f for f in (*self.waiting, *self.samples) if f.backend == backend and f.index not in taken)
         return max(free, key=lambda f: (not f.taken_for, f.urgent, learned.promise(f.symptom)), default=None)
 
-    def has_new_symptom(self, backend: str) -> bool:
-        """Among the failures that wait; or one that keeps turning out to be a new fault."""
+    def has_promising_failure(self, backend: str) -> bool:
+        """One that waits, whose symptom is new or keeps turning out to be a new fault."""
         symptoms = {failure.symptom for failure in self.waiting if failure.backend == backend}
         return any(self._learned[backend].promise(symptom) > _DOUBT for symptom in symptoms)
 

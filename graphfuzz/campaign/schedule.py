@@ -133,6 +133,6 @@ class Schedule:
         if self._cases_left() <= 0 or seconds_left < _TRIAGE_TAIL * (self.settings.time or 0):
             return True
         share = MODES[self.settings.mode].triage_share
-        if self.ledger.has_new_symptom(backend):
+        if self.ledger.has_promising_failure(backend):
             share = max(share, _TRIAGE_SHARE_IF_NEW)
         return self._triaging[backend] < share * self._spent[backend] + _TRIAGE_HEAD_START

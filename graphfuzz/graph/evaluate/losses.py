@@ -190,7 +190,11 @@ def _fake_quantizers(graph: _Graph) -> _Losses:
     for node in graph.of_type("DequantizeLinear"):
         steps, y = graph.cells[node.inputs[0]].dtype, graph.cells[node.outputs[0]].dtype
         if graph.source("QuantizeLinear", node) and steps in ANY_INTEGER and y in FLOATS:
-            yield node.outputs[0], _RANGE_ULPS * EPSILON[y] * 2**steps.bitwidth * graph.scale(node).double()
+            loss = _RANGE_ULPS * EPSILON[y] * 2**steps.bitwidth * graph.scale(node).double()
+            yield node.outputs[0], loss
+            for total in graph.of_type("Add", "Sub"):  # it may make its own copy, whose error cannot cancel
+                if node.outputs[0] in total.inputs:
+                    yield total.outputs[0], loss
 
 
 def _unquantized_factors(graph: _Graph) -> _Losses:
