@@ -7,7 +7,7 @@ import torch
 
 from graphfuzz_backends.pytorch.compare import first_difference
 from graphfuzz_backends.pytorch.observe import observe
-from graphfuzz_backends.pytorch.program import Code, loaded
+from graphfuzz_backends.pytorch.program import Code, Invalid, loaded
 from graphfuzz_backends.pytorch.reference import Reference
 
 HEADER = "from math import inf, nan\nimport torch\nimport torch.nn.functional as F\n"
@@ -156,3 +156,11 @@ def test_only_an_error_that_cannot_be_optimized_away_must_be_kept(body, must_sto
     calls = "torch.ones(6), torch.tensor([1])), (torch.ones(6), torch.tensor([1, 9])"
     reference = Reference(code(body, calls))
     assert reference.calls[1].error and reference.shadowed[1].must_stop == must_stop
+
+
+def test_the_branch_that_is_not_taken_must_suit_the_shapes_but_not_the_values():
+    body = "return torch.cond(x.sum() < 0, lambda a, b: a + b // b, lambda a, b: a * 2, (x, y))"
+    (call,) = Reference(code(body, "torch.ones(2).int(), torch.zeros(2).int()")).calls
+    assert call.values["output 0"].tolist() == [2, 2]
+    with pytest.raises(Invalid, match="other branch"):
+        Reference(code(body, "torch.ones(2), torch.ones(3)"))

@@ -37,6 +37,7 @@ def test_it_is_what_tvm_means_for_programs_and_is_no_default():
     [
         ("x.mul_(2); return x.t(), x.sum()", WHOLE + ".t()", Verdict.PASS),  # writes, aliasing and strides
         ("return x.cumsum(0)", "torch.full((64,), 1.1).bfloat16()", Verdict.PASS),  # it rounds at every step
+        ("return -x * 0", WHOLE, Verdict.PASS),  # the sign of a zero
         ("return x.lgamma()", WHOLE, Verdict.UNSUPPORTED),
         ("return x + 1 if x.sum() > 0 else x", WHOLE, Verdict.UNSUPPORTED),
         ("return x.unsqueeze_(-3)", "torch.ones(2, 1, 2)", Verdict.UNSUPPORTED),  # export raises IndexError
@@ -87,9 +88,23 @@ def test_a_wrong_dtype_is_one_fault_with_the_error_that_it_causes(tvm):
         (("x.sum(0)", "x.topk(1)"), "torch.tensor(2.0)"),
         (("x.add(x, alpha=2)", "x.sub(x, alpha=2)"), WHOLE),
         (("x.prod()", "x.cumprod(0)"), WHOLE + ".int()"),
+        (("x.sign()", "x.neg()"), WHOLE + ".byte()"),
     ],
 )
 def test_one_oversight_in_related_converters_is_one_fault(tvm, bodies, arguments):
     cases = (program(f"return {y}", arguments) for y in bodies)
     first, second = (diagnose(ProgramKind(), case, tvm, "unfused", seconds=0) for case in cases)
     assert first.culprit != second.culprit and first.signature == second.signature
+
+
+@pytest.mark.parametrize(
+    ("crashing", "other"),
+    [
+        (("x.cumsum(0)", "torch.zeros(0)"), ("x.cumsum(1)", "torch.zeros(1, 0, 2)")),
+        (("x / x.int()", "torch.arange(2)"), ("x / x", "torch.arange(1, 3)")),
+    ],
+)
+def test_a_crash_joins_the_other_faces_of_its_fault(tvm, crashing, other):
+    cases = (program(f"return {body}", arguments) for body, arguments in (crashing, other))
+    first, second = (diagnose(ProgramKind(), case, tvm, "unfused", seconds=0) for case in cases)
+    assert first.signature == second.signature

@@ -269,6 +269,10 @@ class Backend:
         """
         return []
 
+    def shared_crash(self, program: bytes, culprit: Sequence[str]) -> list[str]:
+        """The same of a crash, for one that `judges_itself`. It must not run the program."""
+        return []
+
     def derive(self, program: bytes) -> list[str]:
         """Programs in its own language that it makes of an ONNX model, to be used as seeds."""
         return []

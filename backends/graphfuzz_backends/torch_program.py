@@ -64,6 +64,7 @@ class TorchPrograms(Backend):
         r"(?s)CppCompileError: .*?: error:",  # the C++ compiler's first complaint tells the fault
         r"\bc[a-z0-9]{51}\.\S+",  # a generated file, named by its hash
         r"(?s)(?<=expected size) .*",  # of a result whose meta function promised other strides
+        r"(?<=<)((long|short|unsigned|signed) )+(?=int|char)",  # a template's type, which is scrubbed anyway
         r"<program_\d+>",
         r"(?s)\s+(While executing %|from user code:|Set TORCH).*",
         r"^(__init__|_ops|_stats|fake_tensor|hooks|parts|joint)\.py:.*",  # they only pass a call on

@@ -101,8 +101,13 @@ class TvmPrograms(Tvm):
         return {}
 
     def shared_fault(self, program: bytes, level: str, culprit: Sequence[str]) -> list[str]:
+        if not all(map(self.pinpoints, culprit)):
+            return []
         self.configure(self.options)
         return [*map(self.pass_family, self._services.shared_fault(bytes(program).decode(), level))]
+
+    def shared_crash(self, program: bytes, culprit: Sequence[str]) -> list[str]:
+        return [*map(self.pass_family, self._services.shared_crash(bytes(program).decode(), culprit))]
 
     def show_passes(self, case: Blamed, show: Show) -> None:
         self._services.show_passes(case, show)

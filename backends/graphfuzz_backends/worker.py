@@ -227,6 +227,8 @@ def _query(backend: Backend, request: dict[str, Any], arrays: list[Any]) -> dict
         return {"programs": backend.derive(arrays[0])}
     if request["do"] == "shared fault":
         return {"names": backend.shared_fault(arrays[0], request["level"], request["culprit"])}
+    if request["do"] == "shared crash":
+        return {"names": backend.shared_crash(arrays[0], request["culprit"])}
     backend.configure(backend.options)  # the last case's may have switched passes off
     if request["do"] == "name passes":
         return {"passes": backend.traced_passes()}

@@ -195,9 +195,11 @@ class Worker:
         self._restart_if_stale()
         return self._ask({"do": "derive"}, Program(model, {}))[0].get("programs", [])
 
-    def shared_fault(self, program: Program, level: str, culprit: Sequence[str]) -> list[str]:
+    def shared_fault(
+        self, program: Program, level: str, culprit: Sequence[str], crashed: bool = False
+    ) -> list[str]:
         self._restart_if_stale()
-        request = {"do": "shared fault", "level": level, "culprit": list(culprit)}
+        request = {"do": f"shared {'crash' if crashed else 'fault'}", "level": level, "culprit": [*culprit]}
         return self._ask(request, Program(program.code, {}))[0].get("names", [])
 
     def sides(

@@ -97,9 +97,10 @@ class _Diagnosing(Generic[C]):
         code = engines(culprit, worker.backend)
         program = smallest.program(worker.backend.language)
         is_asked = symptom(result) == "wrong value" or (
-            worker.backend.judges_itself and result.verdict in (Verdict.WRONG_RESULT, Verdict.ERROR)
+            worker.backend.judges_itself
+            and (crashed or result.verdict in (Verdict.WRONG_RESULT, Verdict.ERROR))
         )
-        if shared := worker.shared_fault(program, result.level, culprit) if is_asked else []:
+        if shared := worker.shared_fault(program, result.level, culprit, crashed) if is_asked else []:
             code, outline = shared[:1], Outline(shared[1])
         elif outline.need in worker.backend.shared_needs and not crashed:
             shared = [outline.need, "", "mishandled"]

@@ -53,6 +53,7 @@ class Watched:
     export: Export
     is_replaced: Callable[[Any], bool] = lambda node: False
     failing: Any = None  # the node whose converter raised
+    complaint: str = ""  # what it raised
     mistyped: Any = None  # the first whose dtype or shape is not torch's
     aspect: str = ""  # which of the two
 
@@ -79,8 +80,9 @@ class Watched:
             return constant
         try:
             result = convert(node)
-        except Exception:
-            self.failing = self.failing or node
+        except Exception as error:
+            if not self.failing:
+                self.failing, self.complaint = node, str(error)
             raise
         if not self.mistyped and node.users and (aspect := _wrong_aspect(result, value)):
             self.mistyped, self.aspect = node, aspect

@@ -178,10 +178,21 @@ class Exports:
                 return [*calls, Call(error=error)]
             if count != eager.outputs and not all(map(torch.is_tensor, _outputs(eager))):
                 return [*calls, Call(error=Declined("it returns something other than tensors"))]
-            tensors = {name: y for name, y in named.items() if isinstance(eager.values.get(name), Tensor)}
+            tensors = {
+                name: _with_zeros_of(expected, y)
+                for name, y in named.items()
+                if isinstance(expected := eager.values.get(name), Tensor)
+            }
             calls.append(replace(eager, values=eager.values | tensors, outputs=count))
         return calls
 
 
 def _outputs(call: Call) -> list[Any]:
     return [call.values[f"output {index}"] for index in range(call.outputs)]
+
+
+def _with_zeros_of(expected: Tensor, y: Any) -> Any:
+    """TVM drops `x + 0` and `x * 0` on purpose, so the sign of a zero is not judged."""
+    if not isinstance(y, Tensor) or (y.shape, y.dtype) != (expected.shape, expected.dtype):
+        return y
+    return torch.where(y == expected, expected, y)

@@ -13,7 +13,7 @@ from graphfuzz_backends.pytorch import bench
 from graphfuzz_backends.pytorch.program import Code, Invalid
 from graphfuzz_backends.pytorch.services import Reply, Services
 from graphfuzz_backends.pytorch.trial import Trial
-from graphfuzz_backends.relax_import import blame
+from graphfuzz_backends.relax_import import blame, sharing
 from graphfuzz_backends.relax_import.converters import imported, operator_of
 from graphfuzz_backends.relax_import.exports import Export, Exports, save_time
 from graphfuzz_backends.relax_import.foresight import Foresight
@@ -74,7 +74,16 @@ class RelaxServices(Services):
         return {"passes": []}
 
     def shared_fault(self, text: str, level: str) -> list[str]:
-        return blame.shared_fault(_exports(Code(text)), level)
+        exports = _exports(Code(text))
+        if not (guilty := blame.guilty(exports, level)):
+            return []
+        error = trial(exports, level).error
+        return sharing.shared_fault(exports, guilty, repr(error) if error else "")
+
+    def shared_crash(self, text: str, culprit: Sequence[str]) -> list[str]:
+        exports, named = _exports(Code(text)), _AN_OPERATOR.match(" ".join(culprit))
+        guilty = blame.guilty_of_a_crash(exports, named[1]) if named else None
+        return sharing.shared_fault(exports, guilty, "crash") if guilty else []
 
     def show_passes(self, case: Blamed, show: Show) -> None:
         with self._answering(path := case.options["path"]):
