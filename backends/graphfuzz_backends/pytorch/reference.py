@@ -31,11 +31,11 @@ def _checked_cond(
     pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any = ()
 ) -> Any:
     """The branch that is not taken must suit the operands' shapes too, though not their values."""
-    result = _cond(pred, true_fn, false_fn, operands)
+    taken, other = (true_fn, false_fn) if pred else (false_fn, true_fn)
+    result = taken(*operands)
     try:
         with suppress(*_NEEDS_VALUES), fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as mode:
-            stand_ins = tree_map_only(torch.Tensor, mode.from_tensor, operands)
-            (false_fn if pred else true_fn)(*stand_ins)
+            other(*tree_map_only(torch.Tensor, mode.from_tensor, operands))
     except Exception as error:
         raise Invalid(f"the other branch of torch.cond fails: {error}") from None
     return result
