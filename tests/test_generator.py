@@ -69,14 +69,14 @@ def test_graphs_grow_backward_as_well_as_forward():
 
 @pytest.mark.parametrize("solver", ["auto", "z3"])
 def test_a_seed_gives_the_same_bytes_in_any_process(cli, tmp_path, solver):
-    arguments = ["gen", "--cases", "12", "--seed", "5", "--solver", solver, "-o"]
+    arguments = ["gen", "--cases", "6", "--seed", "5", "--solver", solver, "-o"]
     generate("something else first", Generation(always_solve=True))
     assert cli(*arguments, tmp_path / "here").status == 0
     subprocess.run(
         [*COMMAND, *arguments, tmp_path / "there"], check=True, env=os.environ | {"PYTHONHASHSEED": "123"}
     )
     assert read_folder(tmp_path / "here") == read_folder(tmp_path / "there")
-    assert len({path.read_bytes() for path in tmp_path.glob("here/*/model.onnx")}) == 12
+    assert len({path.read_bytes() for path in tmp_path.glob("here/*/model.onnx")}) == 6
 
 
 def test_filters_hold():

@@ -49,6 +49,11 @@ def test_a_step_that_is_itself_wrong_is_not_applied_beforehand(worker):
         ("analyzer-sigfpe", "the analyzer's IterMapSimplify | FloorMod"),
         ("reversed-iterator", "the analyzer's IterMapSimplify | a falling dividend"),
         ("negative-divisor-rebinds", "tirx.LowerIntrin binds a variable twice"),
+        ("moved-loop-int32", "a moved block's loops have another integer type"),
+        (
+            "inline-without-inverse",
+            "reverse_compute_inline trips the analyzer's InverseAffineIterMapTransformer",
+        ),
         ("cancelled-condition", ""),
     ],
 )

@@ -12,6 +12,16 @@ from graphfuzz_backends.analyzer import wrong_simplification
 ADVANCE, ROOT_CAUSE = "advance", "root cause"
 # Each part of the analyzer checks this for itself, and the values decide which one notices.
 _REBINDS = re.compile(r"Trying to update var|conflicts with previous binding")
+_MIXED_WIDTHS = re.compile(r"(?s)(?=.*\bi(nt)?32\b)(?=.*\bi(nt)?64\b)")
+_ANALYZER_UNDER_A_STEP = re.compile(r"(?s)schedule\.py.*/sym/[^\n]* tvm::sym::(\w+)::\w+\([^\n]*\ntvm\.error")
+
+
+def cause_in_a_schedule(steps: Sequence[str], error: str, log: str) -> str:
+    """Whichever check happens to notice it. Empty if none is known."""
+    if any(step.endswith("compute_at") for step in steps) and _MIXED_WIDTHS.match(error):
+        return "a moved block's loops have another integer type"
+    found = _ANALYZER_UNDER_A_STEP.search(log) if error else None
+    return f"{steps[-1]} trips the analyzer's {found[1]}" if found and steps else ""
 
 
 def root_cause(module: Any, passes: Sequence[Any], lower: Callable[[Any, Any], Any], error: str) -> str:

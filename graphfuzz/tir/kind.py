@@ -23,7 +23,7 @@ from graphfuzz.tir.nests import random_nests
 from graphfuzz.tir.parser import parse
 from graphfuzz.tir.sites import is_sound
 from graphfuzz.tir.subject import subject
-from graphfuzz_backends.tir_causes import ROOT_CAUSE
+from graphfuzz_backends.tir_causes import ROOT_CAUSE, cause_in_a_schedule
 
 _CORPUS_SHARE, _GRAPH_SHARE = 0.3, 0.25  # the rest start from scratch
 _PLAIN_SHARE = 0.5  # lose their blocks, and so trade schedules for changes to statements
@@ -83,6 +83,9 @@ class TirKind:
 
     def root_cause(self, case: TirCase, result: Result, worker: Worker) -> str:
         error = result.outcome.message if result.verdict == Verdict.ERROR else ""
+        steps = [step["do"] for step in case.source.steps]
+        if cause := cause_in_a_schedule(steps, error, result.outcome.log):
+            return cause
         about = {"text": case.source.text, "level": result.level, "error": error}
         try:
             return worker.service(ROOT_CAUSE, None, **about)["cause"]
