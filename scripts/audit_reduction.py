@@ -32,7 +32,9 @@ FLOAT = onnx.TensorProto.FLOAT
 
 def clean_graphs(worker: Worker) -> Iterator[GraphCase]:
     for case in supported_cases(1, Generation(nodes=15), [worker]):
-        if case.graph.opset == OPSET and check(case, worker, "all").verdict == Verdict.PASS:
+        # `bury` imports no other domain, and renames nothing inside a body.
+        is_flat = not any(node.domain or node.bodies for node in case.graph.nodes)
+        if case.graph.opset == OPSET and is_flat and check(case, worker, "all").verdict == Verdict.PASS:
             yield case
 
 

@@ -4,7 +4,7 @@ from graphfuzz.graph.generate.draft import Draft
 from graphfuzz.graph.generate.patterns.layers import activation, bias, dense
 from graphfuzz.graph.generate.patterns.layout import size_of
 from graphfuzz.graph.generate.patterns.registry import pattern
-from graphfuzz.graph.generate.patterns.transformers import normalized
+from graphfuzz.graph.generate.patterns.transformers import normalized, projection
 from graphfuzz.graph.ir.builder import Value
 from graphfuzz_operators.dtypes import INT64
 from graphfuzz_operators.vendor import MICROSOFT, qualified
@@ -27,8 +27,8 @@ def embeddings_before_attention(g: Draft) -> None:
 
     x = g.Add(embedded(g.dim()), g.weight((g.choice(1, batch), length, width)))
     x = normalized(g, g.Add(x, embedded(2)) if g.chance(0.7) else x)
-    projection = g.weight((width, 3 * width)), g.weight((3 * width,))
-    g.Add(g.node(_own("Attention"), x, *projection, num_heads=heads), x)
+    weights = projection(g, width, 3 * width), g.weight((3 * width,))
+    g.Add(g.node(_own("Attention"), x, *weights, num_heads=heads), x)
 
 
 @pattern(weight=0.3, fires="BiasSkipLayerNormFusion")

@@ -20,12 +20,17 @@ def normalized(g: Draft, x: Value) -> Value:
     return g.LayerNormalization(x, g.weight(x.shape[-1:]), g.weight(x.shape[-1:]), axis=-1)
 
 
+def projection(g: Draft, width: int, columns: int) -> Value:
+    """As small as trained weights. Larger ones give one key all the attention, which hides any error."""
+    return g.weight((width, columns), within=Interval(-1 / width, 1 / width))
+
+
 def self_attention(g: Draft, x: Value, heads: int) -> Value:
     """As BERT's exporters write it. Its mask holds only zeros and ones, as a fused kernel may assume."""
     batch, length, width = x.shape
 
     def projected(y: Value) -> Value:
-        return bias(g, g.MatMul(y, g.weight((width, width))))
+        return bias(g, g.MatMul(y, projection(g, width, width)))
 
     def split(*perm: int) -> Value:
         return g.Transpose(g.Reshape(projected(x), shape=[0, 0, heads, width // heads]), perm=list(perm))
@@ -77,7 +82,7 @@ def embeddings_before_fused_attention(g: Draft) -> None:
         for rows in (7, 2)
     )
     x = normalized(g, g.Add(g.Add(words, g.weight((1, length, width))), segments))
-    weights = g.weight((width, 3 * width)), g.weight((3 * width,))
+    weights = projection(g, width, 3 * width), g.weight((3 * width,))
     g.Add(g.node("com.microsoft.Attention", x, *weights, num_heads=heads), x)
 
 
