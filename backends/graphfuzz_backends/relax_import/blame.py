@@ -27,8 +27,8 @@ def _symptom(found: Trial) -> str:
     return re.sub(r"\d+", "", repr(found.error)) if found.error else ""
 
 
-def guilty(exports: Exports, level: str) -> Guilty | None:
-    seen = _symptom(trial(exports, level))
+def guilty(exports: Exports, level: str, failure: Trial) -> Guilty | None:
+    seen = _symptom(failure)
 
     def is_cured(nodes: Sequence[Any]) -> bool:
         return _symptom(trial(exports, level, (), set(nodes).__contains__)) != seen

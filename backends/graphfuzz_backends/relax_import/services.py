@@ -62,7 +62,8 @@ class RelaxServices(Services):
 
     def blame(self, text: str, path: str, level: str) -> Reply:
         with self._answering(path):
-            guilty = blame.guilty(_exports(Code(text, path)), level)
+            exports = _exports(Code(text, path))
+            guilty = blame.guilty(exports, level, trial(exports, level))
             return {"passes": [guilty.culprit] if guilty else []}
         return {"passes": []}
 
@@ -75,10 +76,10 @@ class RelaxServices(Services):
 
     def shared_fault(self, text: str, level: str) -> list[str]:
         exports = _exports(Code(text))
-        if not (guilty := blame.guilty(exports, level)):
+        failure = trial(exports, level)
+        if not (guilty := blame.guilty(exports, level, failure)):
             return []
-        error = trial(exports, level).error
-        return sharing.shared_fault(exports, guilty, repr(error) if error else "")
+        return sharing.shared_fault(exports, guilty, repr(failure.error) if failure.error else "")
 
     def shared_crash(self, text: str, culprit: Sequence[str]) -> list[str]:
         exports, named = _exports(Code(text)), _AN_OPERATOR.match(" ".join(culprit))
